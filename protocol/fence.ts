@@ -1,0 +1,73 @@
+// The fence's wire format. One fence per resource, separated by commas:
+//
+//   Fencing-Token: stock:42;token=1798891200000001;lease=Vq3x9TkA1b2c.7;mode=exclusive;sig=…
+import { createHmac } from 'node:crypto'
+import { InvalidArgumentError } from './errors.ts'
+import { MalformedFenceError } from './refusals.ts'
+import { checkName, decodeWord, encodeWord, MAX_RESOURCES } from './resource.ts'
+
+export const FENCE_HEADER = 'Fencing-Token'
+
+export type Mode = 'exclusive' | 'shared'
+
+export interface Fence {
+  resource: string
+  token: number
+  leaseId: string
+  mode: Mode
+  signature?: string | undefined
+}
+
+const FENCE =
+  /^([!-:<-~]+);token=([1-9]\d{0,15});lease=([\w.-]{1,64});mode=(exclusive|shared)(?:;sig=([\w-]{22}))?$/
+const MIN_SECRET_LENGTH = 16
+
+function signedPart({ resource, token, leaseId, mode }: Fence): string {
+  return `${encodeWord(resource)};token=${token};lease=${leaseId};mode=${mode}`
+}
+
+/** The first 22 base64url characters (132 bits) of an HMAC-SHA256 over all that precedes `;sig=`. */
+export function signatureOf(fence: Fence, secret: string): string {
+  return createHmac('sha256', secret).update(signedPart(fence)).digest('base64url').slice(0, 22)
+}
+
+export function formatFences(fences: readonly Fence[], secret?: string): string {
+  return fences
+    .map((fence) => signedPart(fence) + (secret === undefined ? '' : `;sig=${signatureOf(fence, secret)}`))
+    .join(', ')
+}
+
+export function parseFences(header: string): Fence[] {
+  const parts = header.split(',', MAX_RESOURCES + 1)
+  if (parts.length > MAX_RESOURCES) {
+    throw new MalformedFenceError(`${FENCE_HEADER} holds more than ${MAX_RESOURCES} fences`)
+  }
+  return parts.map((part) => parseFence(part.trim()))
+}
+
+function parseFence(text: string): Fence {
+  const [, word, digits, leaseId, mode, signature] = FENCE.exec(text) ?? []
+  const token = Number(digits)
+  if (!Number.isSafeInteger(token)) {
+    throw new MalformedFenceError(
+      `${FENCE_HEADER} must read "<resource>;token=<n>;lease=<id>;mode=<mode>", as lease.headers() gives it`,
+    )
+  }
+  try {
+    return {
+      resource: checkName('resource', decodeWord(word)),
+      token,
+      leaseId,
+      mode: mode as Mode,
+      signature,
+    }
+  } catch (cause) {
+    throw new MalformedFenceError(`${FENCE_HEADER} names no valid resource`, { cause })
+  }
+}
+
+/** The error never shows the value. */
+export function checkSecret(secret: unknown): string {
+  if (typeof secret === 'string' && secret.length >= MIN_SECRET_LENGTH) return secret
+  throw new InvalidArgumentError(`secret must be a string of at least ${MIN_SECRET_LENGTH} characters`)
+}

@@ -1,0 +1,65 @@
+// Finds the servers that the tests start, and installs the missing ones with the machine's package manager.
+import { execFileSync, spawnSync } from 'node:child_process'
+import { existsSync, readdirSync } from 'node:fs'
+import { delimiter, join } from 'node:path'
+
+const PACKAGES = {
+  'redis-server': { 'apt-get': 'redis-server', brew: 'redis', dnf: 'redis', service: 'redis-server' },
+  initdb: { 'apt-get': 'postgresql', brew: 'postgresql@17', dnf: 'postgresql-server', service: 'postgresql' },
+  python3: { 'apt-get': 'python3', brew: 'python', dnf: 'python3' },
+  curl: { 'apt-get': 'curl', brew: 'curl', dnf: 'curl' },
+  openssl: { 'apt-get': 'openssl', brew: 'openssl', dnf: 'openssl' },
+  mariadbd: { 'apt-get': 'mariadb-server', brew: 'mariadb', dnf: 'mariadb-server', service: 'mariadb' },
+  etcd: { 'apt-get': 'etcd-server', brew: 'etcd', dnf: 'etcd', service: 'etcd' },
+  'zkServer.sh': { 'apt-get': 'zookeeper' },
+  prometheus: { 'apt-get': 'prometheus', brew: 'prometheus', service: 'prometheus' },
+  promtool: { 'apt-get': 'prometheus', brew: 'prometheus', service: 'prometheus' },
+  faketime: { 'apt-get': 'faketime', dnf: 'libfaketime' },
+  chromium: { 'apt-get': 'chromium', dnf: 'chromium' },
+  wrk: { 'apt-get': 'wrk', brew: 'wrk' },
+}
+
+function find(name) {
+  const debianPostgres = existsSync('/usr/lib/postgresql') ? readdirSync('/usr/lib/postgresql') : []
+  return [
+    ...process.env.PATH.split(delimiter),
+    ...debianPostgres.map((version) => `/usr/lib/postgresql/${version}/bin`),
+    '/usr/sbin',
+    '/usr/share/zookeeper/bin',
+    '/opt/homebrew/opt/postgresql@17/bin',
+    '/usr/local/opt/postgresql@17/bin',
+  ]
+    .map((folder) => join(folder, name))
+    .find((path) => existsSync(path))
+}
+
+function install(name) {
+  const manager = ['apt-get', 'dnf', 'brew'].find((tool) => find(tool) && PACKAGES[name]?.[tool])
+  if (!manager) throw new Error(`The tests need ${name}. Install it and put it on PATH.`)
+  const { [manager]: packageName, service } = PACKAGES[name]
+  const flags = { 'apt-get': ['-y', '--no-install-recommends'], dnf: ['-y'], brew: [] }[manager]
+  const command = [manager, 'install', ...flags, packageName]
+  const sudo = manager === 'brew' || process.getuid() === 0 ? [] : ['sudo', '-n']
+  const asRoot = (...words) => {
+    const [file, ...args] = [...sudo, 'env', 'DEBIAN_FRONTEND=noninteractive', ...words]
+    return [file, args, { stdio: ['ignore', 'ignore', 'inherit'] }]
+  }
+  console.error(`${name} is not on PATH. Installing it: ${command.join(' ')}`)
+  try {
+    if (manager === 'apt-get') spawnSync(...asRoot('apt-get', 'update'))
+    execFileSync(...asRoot(...command))
+  } catch {
+    throw new Error(`The tests need ${name}. Run: ${[...sudo.slice(0, 1), ...command].join(' ')}`)
+  }
+  // Debian starts what it installs.
+  if (manager === 'apt-get' && service) {
+    spawnSync(...asRoot('invoke-rc.d', service, 'stop'))
+    spawnSync(...asRoot('update-rc.d', service, 'disable'))
+  }
+}
+
+/** The path of a program, installed first if need be. */
+export function program(name) {
+  if (!find(name)) install(name)
+  return find(name)
+}

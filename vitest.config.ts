@@ -1,0 +1,32 @@
+import { defineConfig } from 'vitest/config'
+
+const patience = {
+  testTimeout: 60_000,
+  hookTimeout: 120_000,
+  expect: { poll: { timeout: 10_000, interval: 10 } },
+}
+
+export default defineConfig({
+  test: {
+    maxWorkers: 2,
+    projects: [
+      {
+        test: {
+          ...patience,
+          name: 'quick',
+          include: ['test/**/*.test.ts'],
+          exclude: ['test/full/**'],
+          globalSetup: 'test/support/install-quick.ts',
+        },
+      },
+      {
+        test: {
+          ...patience,
+          name: 'full',
+          include: ['test/full/**/*.test.ts'],
+          globalSetup: 'test/support/install-full.ts',
+        },
+      },
+    ],
+  },
+})
