@@ -1,0 +1,141 @@
+import { randomBytes } from 'node:crypto'
+import { encodeWord } from '../protocol/resource.ts'
+import { isPlausible } from '../protocol/token.ts'
+import { Alarms } from './alarms.ts'
+import { type AuditEntry, parseAuditEntry } from './audit.ts'
+import { Deadlocks } from './deadlocks.ts'
+import type { Engine, EngineOwner } from './engines/engine.ts'
+import { openEngine } from './engines/open.ts'
+import type { LeaseLostError } from './errors.ts'
+import { Fallback } from './fallback.ts'
+import { Metrics } from './metrics.ts'
+import { Nesting } from './nesting.ts'
+import type { CoordinatorOptions } from './options.ts'
+import { Partition, type PartitionOwner } from './partition.ts'
+import { Pulse } from './pulse.ts'
+
+export interface CoordinatorEvents {
+  /** An entry that this coordinator's calls added to the audit log. */
+  audit: [entry: AuditEntry]
+  /** One of this coordinator's leases was lost. */
+  lost: [error: LeaseLostError]
+  /** With `fallback`: locks have moved to this process, or back to Redis. */
+  degraded: []
+  recovered: []
+}
+
+type Emit = <Name extends keyof CoordinatorEvents>(name: Name, ...args: CoordinatorEvents[Name]) => void
+
+/** A waiter or a hold: what a notice from the script can be addressed to. */
+export interface Party {
+  readonly isHolder: boolean
+  /** "ready", "expired", or "revoked <by> <reason>". */
+  onNotice(notice: string): void
+  onClose(): void
+}
+
+/** What the waiters, holds and leases of one coordinator share. */
+export class Client implements EngineOwner, PartitionOwner {
+  readonly id = randomBytes(9).toString('base64url')
+  readonly prefix: string
+  readonly secret: string | undefined
+  readonly alarms = new Alarms()
+  readonly nesting = new Nesting()
+  readonly deadlocks: Deadlocks = new Deadlocks(this)
+  readonly pulse = new Pulse((gapMs) => {
+    this.metrics?.beat(gapMs)
+    this.nesting.restIfIdle()
+  })
+  /** By serial number. A party's address is "<client id>.<serial>". */
+  readonly parties = new Map<number, Party>()
+  readonly partitions: Partition[]
+  readonly fallback: Fallback | undefined
+  readonly metrics: Metrics | undefined
+  readonly #engine: Engine
+  readonly #emit: Emit
+  serial = 0
+  /** `closing` admits no new wait; `closed` sends nothing more. */
+  state: 'open' | 'closing' | 'closed' = 'open'
+
+  constructor(options: CoordinatorOptions, emit: Emit) {
+    this.prefix = options.prefix ?? 'fencepost'
+    this.secret = options.secret
+    this.#emit = emit
+    this.#engine = openEngine(options.redis, this, options.replicas)
+    this.partitions = Array.from(
+      { length: this.#engine.partitions },
+      (_, i) => new Partition(this.#engine, i, this),
+    )
+    this.fallback = options.fallback && new Fallback(this)
+    this.metrics = options.registry && new Metrics(options.registry, this, options.metricsGroup)
+  }
+
+  /** FNV-1a over the UTF-16 units of the name. Like the partitions' tags, it is part of the stored format. */
+  partitionOf(resource: string): Partition {
+    if (this.partitions.length === 1) return this.partitions[0]
+    let hash = 0x811c9dc5
+    for (let i = 0; i < resource.length; i++) hash = Math.imul(hash ^ resource.charCodeAt(i), 0x01000193)
+    return this.partitions[(hash >>> 8) % this.partitions.length]
+  }
+
+  /** One operation on a resource, outside any wait or hold. */
+  ask(resource: string, id: string, request: string): Promise<string> {
+    return this.keepAlive(this.partitionOf(resource).ask(fieldOf(resource), id, request))
+  }
+
+  keepAlive<T>(work: Promise<T>): Promise<T> {
+    this.pulse.enter()
+    return work.finally(() => this.pulse.leave())
+  }
+
+  /** Takes in a guard's mark, so that the next token for the resource is above it. */
+  heal(resource: string, mark: number): void {
+    if (Number.isSafeInteger(mark) && isPlausible(mark)) this.partitionOf(resource).see(mark)
+  }
+
+  /** Adds to the audit log what only this coordinator knows. With Redis down, it is still emitted. */
+  note(entry: Omit<AuditEntry, 'at' | 'by'>): void {
+    const reason = encodeWord((entry.reason ?? '-').slice(0, 1000).toWellFormed())
+    const request = `note ${entry.type} ${entry.token} ${encodeWord(entry.owner)} ${reason}`
+    const onFailure = (): void => this.emit('audit', { ...entry, at: new Date() })
+    this.partitionOf(entry.resource).send(
+      { field: fieldOf(entry.resource), id: '-', onReply() {}, onFailure },
+      request,
+    )
+  }
+
+  /** Listeners run later and outside any lock, so that they can neither break nor re-enter one. */
+  readonly emit: Emit = (name, ...args) => {
+    process.nextTick(() => this.nesting.outside(() => this.#emit(name, ...args)))
+  }
+
+  onNotice(notice: string): void {
+    const space = notice.indexOf(' ')
+    this.parties.get(Number(notice.slice(this.id.length + 1, space)))?.onNotice(notice.slice(space + 1))
+  }
+
+  onResubscribed(): void {
+    for (const party of this.parties.values()) if (!party.isHolder) party.onNotice('ready')
+  }
+
+  onHealed(): void {
+    this.metrics?.count('heals')
+  }
+
+  onAudit(line: string): void {
+    this.emit('audit', parseAuditEntry(line))
+  }
+
+  close(): void {
+    this.state = 'closed'
+    this.#engine.close()
+    this.fallback?.close()
+    this.metrics?.close()
+    this.pulse.stop()
+    this.nesting.restIfIdle()
+  }
+}
+
+export function fieldOf(resource: string): string {
+  return `r:${encodeWord(resource)}`
+}

@@ -1,0 +1,62 @@
+import { createHash } from 'node:crypto'
+import { InvalidArgumentError } from '../protocol/errors.ts'
+import { checkName, checkResources, type Resources } from '../protocol/resource.ts'
+import type { Client } from './client.ts'
+import type { Lease } from './lease.ts'
+import { acquire } from './locking.ts'
+import { type LockOptions, makePlan, type Plan } from './options.ts'
+
+/**
+ * Leases that live only in Redis, for the HTTP service: any replica can act on one, given its key.
+ * The lease id in fences and in Redis is a hash of the key, so seeing it lets nobody renew or release.
+ */
+export class DetachedLeases {
+  readonly #client: Client
+  readonly #defaults: Plan
+
+  constructor(client: Client, defaults: Plan) {
+    this.#client = client
+    this.#defaults = defaults
+  }
+
+  /**
+   * Asking again with the same key gives the same tokens. The caller either passes the lease on and calls
+   * `handoff()`, or calls `release()`, which leaves alone a lease that another request was also granted.
+   */
+  async acquire(key: string, resources: Resources, options: LockOptions = {}): Promise<Lease> {
+    const plan = makePlan(this.#defaults.options, options)
+    return acquire(this.#client, checkResources(resources), { ...plan, leaseId: leaseIdOf(key) })
+  }
+
+  /** The TTL that starts again, or why the lease is lost. */
+  async renew(key: string, resources: Resources): Promise<number | 'gone' | 'hold-limit'> {
+    const replies = await this.#askAll(key, resources, 'renew limited')
+    const loss = replies.find((reply) => reply === 'gone' || reply === 'hold-limit')
+    return loss ?? Math.min(...replies.map(Number))
+  }
+
+  /** True if all of it was still held. */
+  async release(key: string, resources: Resources): Promise<boolean> {
+    return (await this.#askAll(key, resources, 'release -')).every((reply) => reply === 'released')
+  }
+
+  /** Raises the counter in Redis above a guard's mark, for every replica. An implausible mark is ignored. */
+  async heal(resource: string, mark: number): Promise<void> {
+    this.#client.heal(checkName('resource', resource), mark)
+    await this.#client.ask(resource, '-', 'renew')
+  }
+
+  #askAll(key: string, resources: Resources, request: string): Promise<string[]> {
+    const id = leaseIdOf(key)
+    return Promise.all(checkResources(resources).map((resource) => this.#client.ask(resource, id, request)))
+  }
+}
+
+function leaseIdOf(key: string): string {
+  if (typeof key !== 'string' || !/^[\w.~-]{16,128}$/.test(key)) {
+    throw new InvalidArgumentError(
+      'id must be 16 to 128 letters, digits or "-._~", and hard to guess: use a UUID',
+    )
+  }
+  return createHash('sha256').update(key).digest('base64url').slice(0, 22)
+}

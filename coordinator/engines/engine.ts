@@ -1,0 +1,45 @@
+import { UnavailableError } from '../errors.ts'
+
+/** Runs the lock script, on Redis or in process. It knows nothing of locks, and never sends a call twice. */
+export interface Engine {
+  readonly partitions: number
+  /** True while notices cannot reach this coordinator, because Redis denies it the channel. */
+  readonly deaf: boolean
+  /** Whether grants must now travel apart from other operations, to wait for replicas. */
+  awaitsReplicas(partition: number): boolean
+  /** Whether grants now go ahead without the acknowledgement of a replica that used to answer. */
+  missesReplica(partition: number): boolean
+  /** Resolves with the script's reply, or rejects with an EngineFailure. */
+  run(partition: number, args: string[], grants: boolean): Promise<string>
+  close(): void
+}
+
+/** The coordinator, as its engine sees it. */
+export interface EngineOwner {
+  readonly id: string
+  readonly prefix: string
+  onNotice(notice: string): void
+  /** Notices may have been missed. */
+  onResubscribed(): void
+}
+
+export class EngineFailure extends Error {
+  /** An outage may pass, so the call is worth repeating. A refusal, such as a wrong password, will not. */
+  readonly isOutage: boolean
+  /** False when the call is known not to have reached Redis. */
+  mayHaveRun = true
+
+  constructor(message: string, isOutage: boolean, cause?: unknown) {
+    super(message, { cause })
+    this.isOutage = isOutage
+  }
+
+  forCaller(): UnavailableError {
+    return new UnavailableError(this.message, this.cause === undefined ? undefined : { cause: this.cause })
+  }
+}
+
+/** How long to wait before a call is repeated, after `failures` in a row. */
+export function backoffMs(failures: number): number {
+  return failures <= 1 ? 0 : Math.min(5 * 2 ** failures, 250)
+}

@@ -1,0 +1,27 @@
+import type { Cluster, Redis } from 'ioredis'
+import { InvalidArgumentError } from '../../protocol/errors.ts'
+import { EmbeddedRedis, processRedis } from './embedded.ts'
+import type { Engine, EngineOwner } from './engine.ts'
+import { RedisEngine } from './redis.ts'
+import { clusterOf, singlePrimary } from './topology.ts'
+import { clientFor } from './url.ts'
+
+export function openEngine(redis: unknown, owner: EngineOwner, replicas: number | undefined): Engine {
+  const target = redis === 'embedded' ? processRedis : typeof redis === 'string' ? clientFor(redis) : redis
+  if (target instanceof EmbeddedRedis) {
+    if (replicas) throw new InvalidArgumentError('replicas needs Redis: the embedded engine has none')
+    return target.connect(owner)
+  }
+  // By shape, because the caller's ioredis may be another copy than ours.
+  const client = target as Partial<Redis> | null | undefined
+  if (typeof client?.duplicate !== 'function' || typeof client.defineCommand !== 'function') {
+    const got = client === undefined ? 'it is missing' : 'it is none of these'
+    throw new InvalidArgumentError(
+      `redis must be an ioredis Redis or Cluster, a URL, or 'embedded', but ${got}`,
+    )
+  }
+  const topology = client.isCluster
+    ? clusterOf(target as Cluster, owner.prefix)
+    : singlePrimary(target as Redis, owner.prefix)
+  return new RedisEngine(topology, owner, replicas)
+}

@@ -1,0 +1,75 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { Client } from './client.ts'
+import { processRedis } from './engines/embedded.ts'
+import type { Hold } from './hold.ts'
+import { Partition } from './partition.ts'
+
+/** An outage must last this long, over more than one call. A dropped connection is not one. */
+const DOWN_FOR_MS = 250
+const PROBE_EVERY_MS = 250
+
+/** `fallback: 'local'`: while a partition's Redis is down, its locks are taken on the embedded engine. */
+export class Fallback {
+  readonly #client: Client
+  readonly #local: Partition
+  readonly #down = new Set<Partition>()
+  readonly #holds = new Map<string, Set<Hold>>()
+
+  constructor(client: Client) {
+    this.#client = client
+    this.#local = new Partition(processRedis.connect(client), 0, client, true)
+  }
+
+  get active(): boolean {
+    return this.#down.size > 0
+  }
+
+  partitionOf(resource: string): Partition {
+    const remote = this.#client.partitionOf(resource)
+    if (!this.#down.has(remote)) {
+      if (remote.failures < 2 || performance.now() - remote.downSince < DOWN_FOR_MS) return remote
+      this.#degrade(remote)
+    }
+    this.#local.see(remote.highestToken)
+    return this.#local
+  }
+
+  async #degrade(remote: Partition): Promise<void> {
+    if (!this.active) this.#client.emit('degraded')
+    this.#down.add(remote)
+    while (remote.failures > 0 && this.#client.state !== 'closed') {
+      await sleep(PROBE_EVERY_MS, undefined, { ref: false })
+      await new Promise((done) =>
+        remote.send({ field: '-', id: '-', onReply: done, onFailure: done }, 'inspect'),
+      )
+    }
+    this.#down.delete(remote)
+    if (!this.active && this.#client.state !== 'closed') this.#client.emit('recovered')
+  }
+
+  add(hold: Hold): void {
+    this.#client.partitionOf(hold.resource).see(hold.token)
+    this.#holds.set(hold.resource, (this.#holds.get(hold.resource) ?? new Set()).add(hold))
+  }
+
+  delete(hold: Hold): void {
+    const holds = this.#holds.get(hold.resource)
+    if (holds?.delete(hold) && holds.size === 0) this.#holds.delete(hold.resource)
+  }
+
+  /** A live hold on the other engine that one of `holds` must not overlap. Neither engine knows of the other. */
+  clash(holds: Hold[]): Hold | undefined {
+    const now = performance.now()
+    for (const hold of holds) {
+      for (const other of this.#holds.get(hold.resource) ?? []) {
+        const bothRead = hold.plan.kind === 'shared' && other.plan.kind === 'shared'
+        if (other.partition !== hold.partition && !bothRead && other.remainingMs(now) > 0) return other
+      }
+    }
+    return undefined
+  }
+
+  close(): void {
+    this.#local.engine.close()
+  }
+}

@@ -1,0 +1,20 @@
+export { FencepostError, InvalidArgumentError } from '../protocol/errors.ts'
+export type { Mode } from '../protocol/fence.ts'
+export { Refusal, StaleTokenError } from '../protocol/refusals.ts'
+export type { Resources } from '../protocol/resource.ts'
+export type { AuditEntry } from './audit.ts'
+export type { CoordinatorEvents } from './client.ts'
+export { type Coordinator, createCoordinator } from './coordinator.ts'
+export {
+  ClosedError,
+  type CycleStep,
+  DeadlockError,
+  LeaseLostError,
+  LockTimeoutError,
+  type LossReason,
+  QueueFullError,
+  UnavailableError,
+} from './errors.ts'
+export type { HolderInfo, ListOptions, LockInfo, LockPage, RevokeOptions, WaiterInfo } from './inspection.ts'
+export type { Lease } from './lease.ts'
+export type { CoordinatorOptions, LockOptions } from './options.ts'

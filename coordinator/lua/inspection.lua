@@ -1,0 +1,117 @@
+-- What an operator sees and does, and the sweep that clears away what crashed holders left.
+local SHOWN = 100
+local SHOWN_IN_LIST = 3
+local PAGE = 200
+local SWEEP_EVERY_MS = 1000
+
+-- <name> <holders> <waiters>,<entry>,<entry>,…
+local function describe(lock, limit)
+  local parts = { format('%s %d %d', lock.name, lock.holders, lock.waiters) }
+  for _, range in ipairs({ { lock.first, lock.firstWaiter }, { lock.firstWaiter, NONE } }) do
+    local id = range[1]
+    for _ = 1, limit do
+      if id == range[2] then break end
+      parts[#parts + 1] = encode(read(lock, id))
+      id = read(lock, id).next
+    end
+  end
+  return table.concat(parts, ',')
+end
+
+-- Calls `visit` with each field of one page of the hash, and returns the next cursor.
+local function scan(cursor, size, visit)
+  local page = redis.call('HSCAN', key, cursor, 'COUNT', size)
+  for i = 1, #page[2], 2 do
+    local field = page[2][i]
+    if fields[field] == nil then fields[field] = page[2][i + 1] end
+    if fields[field] then visit(field, fields[field]) end
+  end
+  return page[1]
+end
+
+-- inspect: <now>|<lock>
+function verbs.inspect(lock)
+  advance(lock)
+  return nowText .. '|' .. describe(lock, SHOWN)
+end
+
+-- list <cursor>: <next cursor>|<now>|<lock>|<lock>|…
+function verbs.list(_, _, cursor)
+  local parts = { '', nowText }
+  parts[1] = scan(cursor, PAGE, function(field, text)
+    if string.byte(field) ~= 114 then return end -- "r"
+    parts[#parts + 1] = isHeader(text) and describe(open(field), SHOWN_IN_LIST)
+      or string.sub(field, 3) .. ' 1 0,' .. text
+  end)
+  return table.concat(parts, '|')
+end
+
+-- revoke <token> <by> <reason>: ends the hold with that token, among those that inspect shows.
+-- "revoked", or "gone".
+function verbs.revoke(lock, _, words)
+  local token, by, reason = match(words, '^(%S+) (%S+) (%S+)$')
+  advance(lock)
+  local id = lock.first
+  for _ = 1, SHOWN do
+    if id == lock.firstWaiter then break end
+    local entry = read(lock, id)
+    if entry.token == token then
+      remove(lock, entry)
+      notify(entry, 'revoked ' .. by .. ' ' .. reason)
+      audit('revoked', lock.name, token, entry.owner, by, reason)
+      advance(lock)
+      return 'revoked'
+    end
+    id = entry.next
+  end
+  return 'gone'
+end
+
+-- note <type> <token> <owner> <reason>: an audit entry for what only the caller knows.
+function verbs.note(lock, _, words)
+  local type, token, owner, reason = match(words, '^(%S+) (%S+) (%S+) (%S+)$')
+  audit(type, lock.name, token, owner, NONE, reason)
+  return 'noted'
+end
+
+-- log <limit>: <entry>|<entry>|…
+function verbs.log(_, _, limit)
+  return readAudit(limit + 0)
+end
+
+-- No key has a TTL: that would follow the wall clock, and invite eviction. Instead one call a second looks
+-- through a page of the hash for dead entries, and every call does while it finds some.
+-- Returns the time of the next sweep.
+local function sweep()
+  local found = false
+  callerId, callerOwner = nil, nil
+  local cursor = scan(get('cursor') or '0', PAGE / 4, function(field, text)
+    local name, id = match(field, '^e:(%S+) (%S+)$')
+    local deadline = name and match(text, '^%S+ %S+ %S+ %S+ (%d+)')
+    if not name and string.byte(field) == 114 and not isHeader(text) then
+      name, id, deadline = string.sub(field, 3), match(text, '^(%S+) %S+ (%d+)')
+    end
+    if not name or deadline + 0 > now then return end
+    found = true
+    if budget <= 0 then return end
+    local lock = open('r:' .. name)
+    expire(lock, read(lock, id))
+    advance(lock)
+    save(lock)
+  end)
+  put('cursor', cursor ~= '0' and cursor)
+  return found and now or now + SWEEP_EVERY_MS
+end
+
+-- sweep: one step of the sweep, now. "done" at the end of the hash, otherwise "more".
+function verbs.sweep()
+  sweep()
+  return (get('cursor') or budget <= 0) and 'more' or 'done'
+end
+
+-- expire: for tests, ends every hold as if its TTL had run out.
+function verbs.expire(lock)
+  while lock.first ~= lock.firstWaiter do expire(lock, read(lock, lock.first)) end
+  advance(lock)
+  return 'expired'
+end

@@ -1,0 +1,102 @@
+-- The one queue behind exclusive locks, shared locks and semaphores.
+
+-- Entries that one call may expire or admit. What is left waits for the next call, so Redis stays responsive.
+local budget = 150
+-- The lease and owner that the current operation is for. It learns from its reply, and needs no notice.
+local callerId, callerOwner
+
+local function notify(entry, notice)
+  local address = entry.via == NONE and entry.id or entry.via
+  if entry.id == callerId then return end
+  notices[#notices + 1] = key .. ':' .. match(address, '^[^.]*')
+  notices[#notices + 1] = address .. ' ' .. notice
+end
+
+local function isSemaphore(kind)
+  return tonumber(kind) ~= nil
+end
+
+local function hasRoom(lock, kind)
+  if lock.holders == 0 then return true end
+  return kind == lock.kind and (kind == 'shared' or lock.holders < (tonumber(kind) or 1))
+end
+
+local function enqueue(lock, entry)
+  insert(lock, entry, lock.last, NONE)
+  lock.waiters = lock.waiters + 1
+  if lock.firstWaiter == NONE then lock.firstWaiter = entry.id end
+end
+
+local function remove(lock, entry)
+  if lock.firstWaiter == entry.id then lock.firstWaiter = entry.next end
+  if entry.state == 'waiting' then lock.waiters = lock.waiters - 1 else lock.holders = lock.holders - 1 end
+  unlink(lock, entry)
+end
+
+local function expire(lock, entry)
+  budget = budget - 1
+  remove(lock, entry)
+  notify(entry, 'expired')
+  if entry.state == 'held' then audit('expired', lock.name, entry.token, entry.owner, callerOwner or NONE, NONE) end
+end
+
+-- One live holder is enough to keep a lock from the next waiter, so the search ends at the first.
+-- Any permit of a semaphore may be the one to run out; `due` says when it is worth looking at them all.
+local function expireHolders(lock)
+  local semaphore = isSemaphore(lock.kind)
+  if semaphore and now < lock.due then return end
+  local id, due = lock.first, nil
+  while id ~= lock.firstWaiter do
+    if budget <= 0 then return end
+    local entry = read(lock, id)
+    if entry.deadline <= now then
+      expire(lock, entry)
+    elseif semaphore then
+      due = math.min(due or entry.deadline, entry.deadline)
+    else
+      return
+    end
+    id = entry.next
+  end
+  if due then
+    lock.due, lock.touched[lock.first] = due, true
+    budget = budget - lock.holders / 8
+  end
+end
+
+-- Reserves the lock for the waiters at the front that fit. A reservation keeps the waiter's own short
+-- deadline, so waiters that died together are gone together.
+local function advance(lock)
+  expireHolders(lock)
+  while lock.firstWaiter ~= NONE and budget > 0 do
+    local entry = read(lock, lock.firstWaiter)
+    if entry.deadline <= now then
+      expire(lock, entry)
+    elseif hasRoom(lock, entry.kind) then
+      if entry.id ~= callerId then budget = budget - 1 end
+      edit(lock, entry.id).state = 'ready'
+      lock.firstWaiter, lock.waiters, lock.holders = entry.next, lock.waiters - 1, lock.holders + 1
+      lock.kind, lock.due = entry.kind, math.min(lock.due, entry.deadline)
+      notify(entry, 'ready')
+    else
+      return
+    end
+  end
+end
+
+-- Starts or extends a hold.
+local function holdUntil(lock, entry, deadline)
+  if entry.state ~= 'held' then entry.state, entry.token, entry.since = 'held', mint(), nowText end
+  edit(lock, entry.id).deadline = deadline
+  lock.due = math.min(lock.due, deadline)
+end
+
+-- The entry with this id, unless it is a hold that has run out. Nothing revives one of those.
+local function liveEntry(lock, id)
+  local entry = read(lock, id)
+  if entry and entry.state == 'held' and entry.deadline <= now then
+    expire(lock, entry)
+    return false
+  end
+  return entry
+end

@@ -1,0 +1,35 @@
+-- The partition's clock and token counter, in the field "state":
+--   <format version> <counter> <clock in ms> <clock offset in ms> <time of the next sweep>
+local MAX_LEAD = 24 * 60 * 60 * 1000000
+
+local counter, lastMs, offsetMs, sweepAt = match(loaded[1] or '1 0 0 0 0', '^1 (%d+) (%d+) (%d+) (%d+)$')
+if not counter then return redis.error_reply('FORMAT ' .. key .. ' was not written by this version of Fencepost') end
+counter, lastMs, offsetMs, sweepAt = counter + 0, lastMs + 0, offsetMs + 0, sweepAt + 0
+
+local time = redis.call('TIME')
+local redisTime = time[1] * 1000000 + time[2]
+local wallMs = math.floor(redisTime / 1000)
+
+-- Deadlines use a clock that never runs backwards: when Redis's clock steps back, the offset makes up for it.
+if wallMs + offsetMs < lastMs then offsetMs = lastMs - wallMs end
+local now = wallMs + offsetMs
+local nowText = digits(now)
+
+-- A bare counter runs backwards after a failover, restart, flush or restore, so it is raised to two floors:
+-- the time, and the highest token that the caller has seen or a guard has reported to it.
+-- A time or counter far in the future would be refused by every guard, and is dropped.
+local callerTime, seen = ARGV[2] * 1000, ARGV[1] + 0
+if counter > math.max(redisTime, callerTime) + MAX_LEAD then counter = 0 end
+counter = math.max(counter, redisTime > callerTime + MAX_LEAD and callerTime or redisTime)
+local healed = seen > counter
+if healed then counter = seen end
+
+local function mint()
+  counter = counter + 1
+  return digits(counter)
+end
+
+-- Every call writes this, even one that changes nothing else, so a WAIT behind it always has a write to cover.
+local function saveState()
+  put('state', format('1 %.0f %s %.0f %.0f', counter, nowText, offsetMs, sweepAt))
+end

@@ -1,0 +1,140 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { isPlausible } from '../protocol/token.ts'
+import { backoffMs, type Engine, type EngineFailure } from './engines/engine.ts'
+
+/** One operation for the lock script. lua/operations.lua lists the requests and replies. */
+export interface Operation {
+  readonly field: string
+  readonly id: string
+  /** `sentAt` is when the batch left, from which a holder counts its lease. */
+  onReply(reply: string, sentAt: number): void
+  onFailure(failure: EngineFailure): void
+}
+
+export interface PartitionOwner {
+  onHealed(): void
+  onAudit(line: string): void
+}
+
+/** How long a call that does not wait for a lock may take to get its answer. */
+export const ANSWER_MS = 2000
+
+/**
+ * A batch is full at 32 acquires or releases: with 64 callers, Redis then works on one batch while Node works on
+ * the other. Renewals are in no hurry and come by the thousand, so they weigh less.
+ */
+const FULL = 256
+const WEIGHT = 8
+const RENEWAL_WEIGHT = 1
+
+class Batch {
+  readonly operations: Operation[] = []
+  readonly requests: string[] = []
+  weight = 0
+}
+
+/** A share of the resources with one token counter. Operations made in one tick travel in one script call. */
+export class Partition {
+  readonly engine: Engine
+  readonly index: number
+  /** True on the embedded engine that stands in for Redis. */
+  readonly degraded: boolean
+  /** Since when, and how often in a row, calls have met an outage. */
+  downSince = Infinity
+  failures = 0
+  readonly #owner: PartitionOwner
+  #highestToken = 0
+  /** Grants have a batch of their own while they wait for replicas, which must not delay a renewal. */
+  readonly #batches = [new Batch(), new Batch()]
+  #inFlight = 0
+  #flushDue = false
+
+  constructor(engine: Engine, index: number, owner: PartitionOwner, degraded = false) {
+    this.engine = engine
+    this.index = index
+    this.degraded = degraded
+    this.#owner = owner
+  }
+
+  /** The highest token seen here, granted or reported by a guard. The script mints above it. */
+  get highestToken(): number {
+    if (!isPlausible(this.#highestToken)) this.#highestToken = 0
+    return this.#highestToken
+  }
+
+  see(token: number): void {
+    if (token > this.#highestToken) this.#highestToken = token
+  }
+
+  send(operation: Operation, request: string, grants = false): void {
+    const lane = grants && this.engine.awaitsReplicas(this.index) ? 1 : 0
+    const batch = this.#batches[lane]
+    batch.operations.push(operation)
+    batch.requests.push(request)
+    batch.weight += request === 'renew' ? RENEWAL_WEIGHT : WEIGHT
+    if (batch.weight >= FULL) {
+      this.#flush(lane)
+    } else if (!this.#flushDue) {
+      this.#flushDue = true
+      // A lone caller should not wait for the event loop. Under load, that wait fills the batch.
+      if (this.#inFlight === 0) process.nextTick(this.#flushAll)
+      else setImmediate(this.#flushAll)
+    }
+  }
+
+  /** One operation as a promise, repeated through a short outage. Rejects with an UnavailableError. */
+  async ask(field: string, id: string, request: string): Promise<string> {
+    const deadline = performance.now() + ANSWER_MS
+    for (let failures = 1; ; failures++) {
+      try {
+        return await new Promise((onReply, onFailure) => {
+          this.send({ field, id, onReply, onFailure }, request)
+          // These may be large, so they do not pile up in one call.
+          if (field === '-') this.#flush(0)
+        })
+      } catch (error) {
+        const failure = error as EngineFailure
+        if (!failure.isOutage || performance.now() + backoffMs(failures) > deadline) throw failure.forCaller()
+        await sleep(backoffMs(failures))
+      }
+    }
+  }
+
+  readonly #flushAll = (): void => {
+    this.#flushDue = false
+    this.#flush(0)
+    this.#flush(1)
+  }
+
+  #flush(lane: number): void {
+    const { operations, requests } = this.#batches[lane]
+    const count = operations.length
+    if (count === 0) return
+    this.#batches[lane] = new Batch()
+
+    const args = [String(this.highestToken), String(Date.now())]
+    for (const operation of operations) args.push(operation.field)
+    for (const operation of operations) args.push(operation.id)
+    for (const request of requests) args.push(request)
+
+    const sentAt = performance.now()
+    this.#inFlight++
+    this.engine.run(this.index, args, lane === 1).then(
+      (reply) => {
+        this.#inFlight--
+        this.failures = 0
+        this.downSince = Infinity
+        const lines = reply.split('\n')
+        if (lines[0] === 'healed') this.#owner.onHealed()
+        for (let i = count + 1; i < lines.length; i++) this.#owner.onAudit(lines[i])
+        for (let i = 0; i < count; i++) operations[i].onReply(lines[i + 1], sentAt)
+      },
+      (failure: EngineFailure) => {
+        this.#inFlight--
+        this.failures = failure.isOutage ? this.failures + 1 : 0
+        this.downSince = failure.isOutage ? Math.min(this.downSince, performance.now()) : Infinity
+        for (const operation of operations) operation.onFailure(failure)
+      },
+    )
+  }
+}

@@ -1,0 +1,80 @@
+import type { Sleeper } from './alarms.ts'
+import type { Client } from './client.ts'
+import { backoffMs, type EngineFailure } from './engines/engine.ts'
+import type { Operation, Partition } from './partition.ts'
+
+/** A lease's entry in a partition. */
+export interface Place {
+  readonly partition: Partition
+  readonly field: string
+  readonly id: string
+}
+
+/** How long a caller waits for its release. After that, it goes on in the background. */
+const PATIENCE_MS = 1000
+
+/** Removes an entry, and keeps trying until it would have expired anyway. */
+export class Release implements Operation, Sleeper {
+  readonly field: string
+  readonly id: string
+  /** False only if Redis, asked once and in time, did not have the entry. Never rejects. */
+  readonly wasHeld: Promise<boolean>
+  bucket: Set<Sleeper> | undefined
+  readonly #client: Client
+  readonly #partition: Partition
+  readonly #request: string
+  readonly #expiresAt: number
+  readonly #patientUntil: number
+  #resolve: ((wasHeld: boolean) => void) | undefined
+  #retryAt = Infinity
+  #failures = 0
+
+  constructor(client: Client, place: Place, request: string, expiresAt: number, now = performance.now()) {
+    this.field = place.field
+    this.id = place.id
+    this.#client = client
+    this.#partition = place.partition
+    this.#request = request
+    this.#expiresAt = expiresAt
+    this.#patientUntil = now + PATIENCE_MS
+    this.wasHeld = new Promise((resolve) => {
+      this.#resolve = resolve
+    })
+    client.pulse.enter()
+    client.alarms.set(this, this.#patientUntil, now)
+    place.partition.send(this, request)
+  }
+
+  onReply(reply: string): void {
+    this.#client.alarms.clear(this)
+    this.#settle(reply === 'released' || this.#failures > 0 || performance.now() >= this.#expiresAt)
+  }
+
+  onFailure(_failure: EngineFailure): void {
+    const now = performance.now()
+    if (++this.#failures > 2) this.#settle(true)
+    if (now < this.#expiresAt && this.#client.state !== 'closed') {
+      this.#retryAt = now + backoffMs(this.#failures)
+      this.#client.alarms.set(this, this.#retryAt, now)
+    } else {
+      this.#settle(true)
+    }
+  }
+
+  onAlarm(): void {
+    if (this.#retryAt === Infinity) {
+      this.#settle(true)
+      return
+    }
+    this.#retryAt = Infinity
+    if (this.#resolve) this.#client.alarms.set(this, this.#patientUntil, performance.now())
+    this.#partition.send(this, this.#request)
+  }
+
+  #settle(wasHeld: boolean): void {
+    if (!this.#resolve) return
+    this.#client.pulse.leave()
+    this.#resolve(wasHeld)
+    this.#resolve = undefined
+  }
+}

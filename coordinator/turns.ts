@@ -1,0 +1,96 @@
+import type { Sleeper } from './alarms.ts'
+import type { Attempt, Wait } from './attempt.ts'
+import type { Client } from './client.ts'
+
+/** Nested calls that re-enter one scope take turns on each resource, so one fence is never in two hands. */
+export class Turns {
+  readonly #client: Client
+  readonly #name: string
+  /** A resource is here while its turn is taken, with those who wait for it. */
+  readonly #queues = new Map<string, Set<TurnWait>>()
+  #borrowers = 0
+  #onIdle: (() => void) | undefined
+
+  constructor(client: Client) {
+    this.#client = client
+    this.#name = `${client.id}.${++client.serial}`
+  }
+
+  nameOf(resource: string): string {
+    return `${this.#name} ${resource}`
+  }
+
+  /** True once the caller has the turn, or false when its time is up. */
+  take(resource: string, attempt: Attempt): true | Promise<boolean> {
+    const queue = this.#queues.get(resource)
+    if (queue) return new TurnWait(this.#client, attempt, resource, this.nameOf(resource), queue).outcome
+    this.#queues.set(resource, new Set())
+    return true
+  }
+
+  give(resource: string): void {
+    const [next] = this.#queues.get(resource) as Set<TurnWait>
+    if (next) next.settle(true)
+    else this.#queues.delete(resource)
+  }
+
+  /** Counts a nested call from its start to its end, waits included. */
+  enter(): void {
+    this.#borrowers++
+  }
+
+  leave(): void {
+    if (--this.#borrowers === 0) this.#onIdle?.()
+  }
+
+  async idle(): Promise<void> {
+    if (this.#borrowers === 0) return
+    await new Promise<void>((resolve) => {
+      this.#onIdle = resolve
+    })
+  }
+}
+
+class TurnWait implements Wait, Sleeper {
+  readonly resource: string
+  readonly turn: string
+  readonly serial: number
+  readonly outcome: Promise<boolean>
+  bucket: Set<Sleeper> | undefined
+  settle!: (taken: boolean) => void
+  fail!: (error: unknown) => void
+  readonly #client: Client
+  readonly #deadline: number
+
+  constructor(client: Client, attempt: Attempt, resource: string, turn: string, queue: Set<TurnWait>) {
+    this.resource = resource
+    this.turn = turn
+    this.serial = ++client.serial
+    this.#client = client
+    this.#deadline = attempt.deadline
+    const ending =
+      <T>(finish: (value: T) => void) =>
+      (value: T): void => {
+        queue.delete(this)
+        attempt.end(this)
+        client.alarms.clear(this)
+        client.pulse.leave()
+        finish(value)
+      }
+    this.outcome = new Promise((resolve, reject) => {
+      this.settle = ending(resolve)
+      this.fail = ending(reject)
+    })
+    queue.add(this)
+    client.pulse.enter()
+    attempt.begin(this)
+    attempt.stall()
+    this.onAlarm()
+  }
+
+  onAlarm(): void {
+    const now = performance.now()
+    if (now >= this.#deadline) this.settle(false)
+    else this.#client.alarms.set(this, this.#deadline, now)
+  }
+}

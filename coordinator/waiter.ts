@@ -1,0 +1,231 @@
+import { InvalidArgumentError } from '../protocol/errors.ts'
+import { decodeWord } from '../protocol/resource.ts'
+import type { Sleeper } from './alarms.ts'
+import type { Attempt } from './attempt.ts'
+import { type Client, fieldOf, type Party } from './client.ts'
+import { backoffMs, type EngineFailure } from './engines/engine.ts'
+import { ClosedError, type Obstacle, QueueFullError, UnavailableError } from './errors.ts'
+import { Hold, validUntil } from './hold.ts'
+import { ANSWER_MS, type Operation, type Partition } from './partition.ts'
+import { Release } from './release.ts'
+
+/** The lock was not to be had in time. */
+export interface Busy {
+  resource: string
+  holder: Obstacle
+}
+
+/** A short wait still leaves this long for Redis's first answer, which may need a connection. */
+const FIRST_ANSWER_MS = 450
+const DEAF_POLL_MS = 25
+
+/**
+ * One wait for one resource. It repeats its request until that is granted: on a notice, and often enough to
+ * keep its place in the queue, which also covers a lost notice or an expired holder.
+ */
+export class Waiter implements Operation, Party, Sleeper {
+  readonly isHolder = false
+  readonly outcome: Promise<Hold | Busy | 'gone'>
+  readonly resource: string
+  readonly field: string
+  readonly id: string
+  readonly serial: number
+  /** Where the script sends notices, if that is not the lease id. */
+  readonly via: string
+  partition: Partition
+  bucket: Set<Sleeper> | undefined
+  readonly #client: Client
+  readonly #attempt: Attempt
+  readonly #request: string
+  readonly #answerBy: number
+  #resolve!: (outcome: Hold | Busy | 'gone') => void
+  #reject!: (error: unknown) => void
+  #askAt = Infinity
+  #asking = false
+  #noticed = false
+  #mayBeStored = false
+  #ended = false
+  #holder: Obstacle | undefined
+  #failure: EngineFailure | undefined
+  #failures = 0
+
+  constructor(client: Client, attempt: Attempt, resource: string, request: string) {
+    const now = performance.now()
+    this.#client = client
+    this.#attempt = attempt
+    this.resource = resource
+    this.field = fieldOf(resource)
+    this.serial = ++client.serial
+    const address = `${client.id}.${this.serial}`
+    const { leaseId, waitMs } = attempt.plan
+    this.id = leaseId ?? address
+    this.via = leaseId ? address : '-'
+    this.#request = leaseId ? request.replace(/ - (?=\S+$)/, ` ${address} `) : request
+    this.partition = client.partitionOf(resource)
+    this.#answerBy = Math.max(attempt.deadline, now + (waitMs === 0 ? ANSWER_MS : FIRST_ANSWER_MS))
+    this.outcome = new Promise((resolve, reject) => {
+      this.#resolve = resolve
+      this.#reject = reject
+    })
+    client.parties.set(this.serial, this)
+    client.pulse.enter()
+    attempt.begin(this)
+    this.#ask(now)
+  }
+
+  /** When to give up. Only a wait that has heard nothing yet, or that does not wait at all, goes past its time. */
+  get #deadline(): number {
+    const heard = this.#holder ?? (this.#attempt.plan.waitMs > 0 && this.#failure)
+    return heard ? this.#attempt.deadline : this.#answerBy
+  }
+
+  #ask(now: number): void {
+    const { fallback } = this.#client
+    const partition = fallback?.partitionOf(this.resource) ?? this.partition
+    if (partition !== this.partition) {
+      this.#withdraw()
+      this.partition = partition
+    }
+    this.#asking = true
+    this.#noticed = false
+    this.#sleepUntil(Infinity, now)
+    partition.send(this, this.#request, true)
+  }
+
+  #sleepUntil(askAt: number, now: number): void {
+    this.#askAt = askAt
+    this.#client.alarms.set(this, Math.min(askAt, this.#deadline), now)
+  }
+
+  onReply(reply: string, sentAt: number): void {
+    this.#asking = false
+    this.#failure = undefined
+    this.#failures = 0
+    this.#mayBeStored = true
+    if (this.#ended) {
+      this.#withdraw()
+    } else if (reply.charCodeAt(0) <= 57) {
+      this.#onGrant(reply, sentAt)
+    } else {
+      this.#onRefusal(reply.split(' '))
+    }
+  }
+
+  /** "<token>", or "<token> <ms left>". */
+  #onGrant(reply: string, sentAt: number): void {
+    const { plan } = this.#attempt
+    const space = reply.indexOf(' ')
+    const token = Number(space < 0 ? reply : reply.slice(0, space))
+    const until = validUntil(sentAt, space < 0 ? plan.ttlMs : Number(reply.slice(space)))
+    const now = performance.now()
+    this.partition.see(token)
+    if (until > now) {
+      this.#end()
+      this.#resolve(new Hold(this.#client, this, plan, token, until, now))
+    } else if (now < this.#answerBy) {
+      this.#ask(now)
+    } else {
+      this.fail(new UnavailableError(`Redis's answer took longer than the lease's TTL of ${plan.ttlMs} ms`))
+    }
+  }
+
+  #onRefusal([word, ...rest]: string[]): void {
+    const { plan } = this.#attempt
+    const now = performance.now()
+    if (word === 'queued' || word === 'full') {
+      this.#holder = { token: Number(rest.at(-2)), owner: decodeWord(rest[rest.length - 1]) }
+    }
+    if (word === 'again' || (word === 'queued' && this.#noticed)) {
+      this.#ask(now)
+    } else if (word === 'queued') {
+      this.#attempt.stall()
+      this.#sleepUntil(
+        now + Math.min(Number(rest[0]), this.partition.engine.deaf ? DEAF_POLL_MS : Infinity),
+        now,
+      )
+    } else {
+      this.#mayBeStored = false
+      if (word === 'mismatch') this.fail(mismatch(this.resource, rest[0], plan.kind))
+      else if (word === 'gone' || this.#request.startsWith('acquire 0 ')) this.#giveUp()
+      else
+        this.fail(
+          new QueueFullError(`"${this.resource}" has ${plan.maxWaiters} waiters already (maxWaiters)`),
+        )
+    }
+  }
+
+  onFailure(failure: EngineFailure): void {
+    this.#asking = false
+    this.#failure = failure
+    this.#mayBeStored ||= failure.mayHaveRun
+    if (this.#ended) {
+      this.#withdraw()
+    } else if (failure.isOutage) {
+      const now = performance.now()
+      this.#sleepUntil(now + backoffMs(++this.#failures), now)
+    } else {
+      this.fail(failure.forCaller())
+    }
+  }
+
+  onAlarm(): void {
+    const now = performance.now()
+    if (now < this.#deadline) {
+      if (this.#askAt < this.#deadline) this.#ask(now)
+      else this.#sleepUntil(this.#askAt, now)
+    } else if (this.#holder && !this.#failure) {
+      this.#giveUp()
+    } else {
+      this.fail(this.#failure?.forCaller() ?? new UnavailableError('Redis did not answer in time'))
+    }
+  }
+
+  onNotice(): void {
+    if (this.#asking) this.#noticed = true
+    else this.#ask(performance.now())
+  }
+
+  onClose(): void {
+    this.fail(new ClosedError())
+  }
+
+  fail(error: unknown): void {
+    this.#leave()
+    this.#reject(error)
+  }
+
+  #giveUp(): void {
+    this.#leave()
+    this.#resolve(this.#holder ? { resource: this.resource, holder: this.#holder } : 'gone')
+  }
+
+  /** A request still on its way may yet be granted, so its reply leads to a second withdrawal. */
+  #leave(): void {
+    if (this.#ended) return
+    this.#end()
+    this.#client.parties.delete(this.serial)
+    this.#withdraw()
+  }
+
+  #withdraw(): void {
+    if (this.#mayBeStored || this.#asking) {
+      new Release(this.#client, this, `release ${this.via}`, performance.now() + this.#attempt.plan.ttlMs)
+    }
+    this.#mayBeStored = false
+  }
+
+  #end(): void {
+    this.#ended = true
+    this.#attempt.end(this)
+    this.#client.alarms.clear(this)
+    this.#client.pulse.leave()
+  }
+}
+
+export function mismatch(resource: string, found: string, asked: string): InvalidArgumentError {
+  const describe = (kind: string): string =>
+    Number(kind) ? `a semaphore with permits: ${kind}` : `a lock (${kind})`
+  return new InvalidArgumentError(
+    `"${resource}" is in use as ${describe(found)}, but was asked for as ${describe(asked)}`,
+  )
+}

@@ -1,0 +1,1 @@
+export { createTestEngine, type TestEngine } from './engine.ts'
