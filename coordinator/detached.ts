@@ -1,7 +1,10 @@
 import { createHash } from 'node:crypto'
+import { checkInteger } from '../protocol/arguments.ts'
 import { InvalidArgumentError } from '../protocol/errors.ts'
 import { checkName, checkResources, type Resources } from '../protocol/resource.ts'
+import { MAX_LEAD_MS, tokenAt } from '../protocol/token.ts'
 import type { Client } from './client.ts'
+import { LeaseLostError } from './errors.ts'
 import type { Lease } from './lease.ts'
 import { acquire } from './locking.ts'
 import { type LockOptions, makePlan, type Plan } from './options.ts'
@@ -28,11 +31,16 @@ export class DetachedLeases {
     return acquire(this.#client, checkResources(resources), { ...plan, leaseId: leaseIdOf(key) })
   }
 
-  /** The TTL that starts again, or why the lease is lost. */
-  async renew(key: string, resources: Resources): Promise<number | 'gone' | 'hold-limit'> {
-    const replies = await this.#askAll(key, resources, 'renew limited')
-    const loss = replies.find((reply) => reply === 'gone' || reply === 'hold-limit')
-    return loss ?? Math.min(...replies.map(Number))
+  /** The TTL that starts again. Rejects with a LeaseLostError if it is too late. */
+  async renew(key: string, resources: Resources): Promise<number> {
+    const names = checkResources(resources)
+    const replies = await this.#askAll(key, names, 'renew limited')
+    replies.forEach((reply, i) => {
+      if (reply === 'gone')
+        throw new LeaseLostError(names[i], 'expired', 'it expired, or was revoked or released')
+      if (reply === 'hold-limit') throw new LeaseLostError(names[i], reply, 'it has reached its maxHoldMs')
+    })
+    return Math.min(...replies.map(Number))
   }
 
   /** True if all of it was still held. */
@@ -40,8 +48,9 @@ export class DetachedLeases {
     return (await this.#askAll(key, resources, 'release -')).every((reply) => reply === 'released')
   }
 
-  /** Raises the counter in Redis above a guard's mark, for every replica. An implausible mark is ignored. */
+  /** Raises the counter in Redis above a guard's mark, for every replica. An implausible mark is refused. */
   async heal(resource: string, mark: number): Promise<void> {
+    checkInteger('mark', mark, 1, tokenAt(Date.now() + MAX_LEAD_MS))
     this.#client.heal(checkName('resource', resource), mark)
     await this.#client.ask(resource, '-', 'renew')
   }

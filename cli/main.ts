@@ -1,0 +1,24 @@
+#!/usr/bin/env node
+import { createRequire } from 'node:module'
+import { Command } from 'commander'
+import { EXIT, report } from './exit.ts'
+import { addServeCommand } from './serve.ts'
+
+const program = new Command('fencepost')
+  .description('Distributed locks on Redis, with fencing tokens.')
+  .version(createRequire(import.meta.url)('fencepost/package.json').version)
+  .configureOutput({ outputError: (text, write) => write(`fencepost: ${usageError(text)}\n`) })
+  .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : EXIT.usage))
+
+addServeCommand(program)
+
+await program.parseAsync().catch(report)
+
+/** One line, without the value of a misspelt flag such as --secrte=…, which commander would repeat. */
+function usageError(text: string): string {
+  return text
+    .replace(/^error: /, '')
+    .replace(/(unknown option '[^=]*)=.*'/s, "$1'")
+    .trim()
+    .replaceAll('\n', ' ')
+}

@@ -1,0 +1,80 @@
+import type { IncomingMessage, RequestListener, ServerResponse } from 'node:http'
+import express, { type NextFunction, type Request, type Response } from 'express'
+import type { Logger } from 'pino'
+import type { Role } from './access.ts'
+import { problemOf, RequestError } from './problems.ts'
+import type { Route } from './routes.ts'
+
+export const MAX_BODY_BYTES = 128 * 1024
+
+const JSON_HEADERS = { 'Content-Type': 'application/json' }
+
+export function createApp(
+  routes: Route[],
+  authorize: (request: IncomingMessage, role: Role) => void,
+  log: Logger,
+): RequestListener {
+  const app = express().disable('x-powered-by')
+  const parseJson = express.json({ limit: MAX_BODY_BYTES, inflate: false })
+
+  function readBody(request: Request, response: Response): Promise<void> {
+    return new Promise((resolve, reject) => {
+      parseJson(request, response, (error) => {
+        if (error || request.body === undefined) reject(bodyError(error))
+        else resolve()
+      })
+    })
+  }
+
+  for (const { method, path, role, headers, answer } of routes) {
+    app[method](path, async (request, response) => {
+      authorize(request, role)
+      if (method === 'post') await readBody(request, response)
+      const body = await answer(request)
+      send(response, 200, headers ?? JSON_HEADERS, headers ? String(body) : JSON.stringify(body))
+      log.debug({ method, path, status: 200 }, 'answered')
+    })
+  }
+
+  app.use((request, response) => {
+    const allowed = routes.find(({ path }) => path === request.url.split('?')[0])?.method.toUpperCase()
+    if (!allowed) throw new RequestError('NOT_FOUND', 'There is no such route. /openapi.json lists them')
+    response.setHeader('Allow', allowed)
+    throw new RequestError('METHOD_NOT_ALLOWED', `This route takes ${allowed}`)
+  })
+
+  app.use((error: unknown, request: Request, response: Response, _next: NextFunction) => {
+    const problem = problemOf(error)
+    const { status, code, detail } = problem
+    const facts = { method: request.method, path: request.url.split('?')[0], status, code }
+    // No body, header or detail of a caller's mistake is logged: any of them may hold a key or a lease's id.
+    if (code === 'INTERNAL') log.error({ ...facts, err: error }, 'failed')
+    else if (code === 'UNAVAILABLE') log.warn(facts, detail)
+    else log[status === 401 || status === 403 ? 'warn' : 'debug'](facts, 'refused')
+
+    if (status === 401) response.setHeader('WWW-Authenticate', 'Bearer')
+    if (status === 429 || status === 503) response.setHeader('Retry-After', '1')
+    send(response, status, { 'Content-Type': 'application/problem+json' }, JSON.stringify(problem))
+  })
+  return app
+}
+
+function send(response: ServerResponse, status: number, headers: Record<string, string>, body: string): void {
+  response.writeHead(status, {
+    ...headers,
+    'Content-Length': Buffer.byteLength(body),
+    'Cache-Control': 'no-store',
+    'X-Content-Type-Options': 'nosniff',
+  })
+  response.end(body)
+}
+
+/** A form on another site can send text without asking first, but not `application/json`. */
+function bodyError(error: { status?: number } | undefined): RequestError {
+  if (!error || error.status === 415) {
+    return new RequestError('NOT_JSON', 'Send uncompressed JSON with "Content-Type: application/json"')
+  }
+  return error.status === 413
+    ? new RequestError('BODY_TOO_LARGE', `The body must be at most ${MAX_BODY_BYTES} bytes`)
+    : new RequestError('INVALID_ARGUMENT', 'The body is not a JSON object')
+}

@@ -1,0 +1,77 @@
+import { once } from 'node:events'
+import { createServer } from 'node:http'
+import type { AddressInfo } from 'node:net'
+import { type LevelWithSilent, pino } from 'pino'
+import { Registry } from 'prom-client'
+import { checkInteger } from '../../protocol/arguments.ts'
+import type { AuditEntry } from '../audit.ts'
+import type { Coordinator } from '../coordinator.ts'
+import { accessControl, type Keys } from './access.ts'
+import { createApp } from './app.ts'
+import { Leases } from './leases.ts'
+import { routesOf } from './routes.ts'
+import { Survey } from './survey.ts'
+
+export interface ServiceOptions extends Keys {
+  /** It stays open when the service closes. */
+  locks: Coordinator
+  /** What `/metrics` shows. Give the coordinator the same one. */
+  registry?: Registry
+  /** Default '127.0.0.1'. */
+  host?: string
+  /** 0 picks a free one. */
+  port: number
+  /** Acquire requests that may wait at once. Default 10,000. */
+  maxWaiting?: number
+  /** Default 'info'. */
+  logLevel?: LevelWithSilent
+}
+
+export interface Service {
+  readonly url: string
+  /** Ends the waits, finishes the other requests, and stops listening. Leases stay in Redis. */
+  close(): Promise<void>
+}
+
+/** Longer than a load balancer's usual 60 s, so that it is not the service that closes a connection in use. */
+const KEEP_ALIVE_MS = 65_000
+const DRAIN_MS = 5000
+
+export async function startService(options: ServiceOptions): Promise<Service> {
+  const { locks, registry = new Registry(), host = '127.0.0.1', maxWaiting = 10_000 } = options
+  const log = pino({ level: options.logLevel ?? 'info' })
+  const authorize = accessControl(host, options)
+  const leases = new Leases(locks, maxWaiting)
+  const survey = new Survey(locks)
+  const app = createApp(routesOf({ locks, leases, survey, registry }), authorize, log)
+
+  const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS }, app)
+  await once(
+    server.listen({ host, port: checkInteger('port', options.port, 0, 65_535), backlog: 4096 }),
+    'listening',
+  )
+  const { port } = server.address() as AddressInfo
+  const url = `http://${host.includes(':') ? `[${host}]` : host}:${port}`
+
+  const unregister = survey.register(registry)
+  const onAudit = (entry: AuditEntry): void => log.info({ audit: entry }, entry.type)
+  locks.on('audit', onAudit)
+  log.info({ url }, 'listening')
+
+  return {
+    url,
+    async close() {
+      leases.close()
+      const deadline = performance.now() + DRAIN_MS
+      const sweeper = setInterval(() => {
+        if (performance.now() < deadline) server.closeIdleConnections()
+        else server.closeAllConnections()
+      }, 20)
+      await new Promise((resolve) => server.close(resolve))
+      clearInterval(sweeper)
+      unregister()
+      locks.off('audit', onAudit)
+      log.info('closed')
+    },
+  }
+}

@@ -1,0 +1,110 @@
+import { randomUUID } from 'node:crypto'
+import type { Socket } from 'node:net'
+import { checkInteger, checkOptionNames } from '../../protocol/arguments.ts'
+import { FENCE_HEADER } from '../../protocol/fence.ts'
+import type { Resources } from '../../protocol/resource.ts'
+import { Coordinator } from '../coordinator.ts'
+import type { DetachedLeases } from '../detached.ts'
+import { ClosedError, QueueFullError } from '../errors.ts'
+import { validUntil } from '../hold.ts'
+import type { LockOptions } from '../options.ts'
+
+export const MAX_WAIT_MS = 300_000
+
+export interface LeaseBody {
+  id: string
+  resources: Resources
+}
+
+export type AcquireBody = LeaseBody & Omit<LockOptions, 'maxHoldMs'> & { maxHoldMs?: number | null }
+
+const LEASE_FIELDS = ['id', 'resources']
+const ACQUIRE_FIELDS = [
+  ...LEASE_FIELDS,
+  ...'ttlMs waitMs maxHoldMs mode permits ephemeral owner maxWaiters'.split(' '),
+]
+
+/** The calls of a client that holds locks. Between two of them, the service remembers nothing of a lease. */
+export class Leases {
+  readonly #detached: DetachedLeases
+  readonly #maxWaiting: number
+  /** One per connection that has acquired. It aborts that connection's wait when the client hangs up. */
+  readonly #hangUps = new Map<Socket, AbortController>()
+  #waiting = 0
+  #closed = false
+
+  constructor(locks: Coordinator, maxWaiting: number) {
+    this.#detached = Coordinator.detachedLeasesOf(locks)
+    this.#maxWaiting = checkInteger('maxWaiting', maxWaiting, 1, 1_000_000)
+  }
+
+  async acquire(body: AcquireBody, socket: Socket): Promise<object> {
+    checkOptionNames(body, ACQUIRE_FIELDS)
+    const { id = randomUUID(), resources, maxHoldMs, owner = `http:${socket.remoteAddress}`, ...rest } = body
+    if (body.waitMs !== undefined) checkInteger('waitMs', body.waitMs, 0, MAX_WAIT_MS)
+    if (this.#closed || socket.destroyed) throw new ClosedError()
+    if (this.#waiting >= this.#maxWaiting && body.waitMs !== 0) {
+      throw new QueueFullError(
+        `This service has ${this.#maxWaiting} waiting requests already (--max-waiting)`,
+      )
+    }
+
+    const receivedAt = performance.now()
+    const signal = this.#hangUpOf(socket)
+    const options = { ...rest, maxHoldMs: maxHoldMs === null ? Infinity : maxHoldMs, owner, signal }
+    this.#waiting++
+    try {
+      const lease = await this.#detached.acquire(id, resources, options)
+      if (!socket.writable) {
+        await lease.release()
+        throw new ClosedError()
+      }
+      const grant = {
+        id,
+        token: lease.token,
+        tokens: Object.fromEntries(lease.tokens),
+        fence: lease.headers()[FENCE_HEADER] ?? null,
+        // The client counts from when it sent the request, so a slow answer cannot make it overstay.
+        validForMs: Math.floor(performance.now() - receivedAt + lease.remainingMs),
+      }
+      lease.handoff()
+      return grant
+    } finally {
+      this.#waiting--
+    }
+  }
+
+  async renew(body: LeaseBody): Promise<object> {
+    checkOptionNames(body, LEASE_FIELDS)
+    return { validForMs: Math.floor(validUntil(0, await this.#detached.renew(body.id, body.resources))) }
+  }
+
+  async release(body: LeaseBody): Promise<object> {
+    checkOptionNames(body, LEASE_FIELDS)
+    return { released: await this.#detached.release(body.id, body.resources) }
+  }
+
+  async reportMark(body: { resource: string; mark: number }): Promise<object> {
+    checkOptionNames(body, ['resource', 'mark'])
+    await this.#detached.heal(body.resource, body.mark)
+    return {}
+  }
+
+  /** Ends every wait, so that its client can ask another replica. */
+  close(): void {
+    this.#closed = true
+    for (const controller of this.#hangUps.values()) controller.abort(new ClosedError())
+  }
+
+  #hangUpOf(socket: Socket): AbortSignal {
+    const known = this.#hangUps.get(socket)
+    if (known) return known.signal
+    const controller = new AbortController()
+    this.#hangUps.set(socket, controller)
+    socket.once('close', () => {
+      this.#hangUps.delete(socket)
+      controller.abort(new ClosedError())
+    })
+    return controller.signal
+  }
+}

@@ -1,0 +1,55 @@
+import { STATUS_CODES } from 'node:http'
+import { FencepostError } from '../../protocol/errors.ts'
+import { LeaseLostError, LockTimeoutError } from '../errors.ts'
+
+/** Every `code` that the service answers with, and its status. */
+export const STATUS_OF = {
+  INVALID_ARGUMENT: 400,
+  UNAUTHORIZED: 401,
+  FORBIDDEN: 403,
+  NOT_FOUND: 404,
+  METHOD_NOT_ALLOWED: 405,
+  LOCK_TIMEOUT: 409,
+  LEASE_LOST: 409,
+  DEADLOCK: 409,
+  BODY_TOO_LARGE: 413,
+  NOT_JSON: 415,
+  QUEUE_FULL: 429,
+  INTERNAL: 500,
+  UNAVAILABLE: 503,
+  CLOSED: 503,
+}
+
+type Code = keyof typeof STATUS_OF
+
+/** An error of the service's own, beside those of the coordinator. */
+export class RequestError extends FencepostError {
+  readonly code: Code
+
+  constructor(code: Code, message: string) {
+    super(message)
+    this.code = code
+  }
+}
+
+export interface Problem {
+  title: string | undefined
+  status: number
+  code: Code
+  detail: string
+}
+
+/** The body of an `application/problem+json` answer (RFC 9457). */
+export function problemOf(error: unknown): Problem {
+  const known = error instanceof FencepostError && error.code in STATUS_OF
+  const code = known ? (error.code as Code) : 'INTERNAL'
+  const status = STATUS_OF[code]
+  return {
+    title: STATUS_CODES[status],
+    status,
+    code,
+    detail: known ? error.message : 'The service failed. Its log has the cause',
+    ...(error instanceof LockTimeoutError && { resource: error.resource, holder: error.holder }),
+    ...(error instanceof LeaseLostError && { resource: error.resource, reason: error.reason }),
+  }
+}

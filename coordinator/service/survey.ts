@@ -1,0 +1,105 @@
+import { Gauge, type Registry } from 'prom-client'
+import type { Coordinator } from '../coordinator.ts'
+import type { LockInfo } from '../inspection.ts'
+
+const SHOWN = 50
+const FRESH_MS = 500
+/** A survey is reused for this many times as long as it took, which bounds its share of Redis's time. */
+const REST_FACTOR = 5
+
+/** All locks, summed up. */
+export interface Summary {
+  at: Date
+  lockCount: number
+  holderCount: number
+  waiterCount: number
+  /** Among holds with a limit, so a leader does not count. */
+  oldestHoldMs: number
+  deepestQueue: number
+  longestHolds: LockInfo[]
+  deepestQueues: LockInfo[]
+}
+
+/** Reads all locks from Redis, since a frozen holder reports nothing. Scrapes and page views share one scan. */
+export class Survey {
+  readonly #locks: Coordinator
+  #latest: { summary: Promise<Summary>; staleAt: number } | undefined
+
+  constructor(locks: Coordinator) {
+    this.#locks = locks
+  }
+
+  read(): Promise<Summary> {
+    const startedAt = performance.now()
+    if (this.#latest && startedAt < this.#latest.staleAt) return this.#latest.summary
+    const latest = { summary: summarize(this.#locks), staleAt: Infinity }
+    const keepFor = (factor: number) => (): void => {
+      const now = performance.now()
+      latest.staleAt = now + Math.max(FRESH_MS, (now - startedAt) * factor)
+    }
+    latest.summary.then(keepFor(REST_FACTOR), keepFor(0))
+    this.#latest = latest
+    return latest.summary
+  }
+
+  forget(): void {
+    this.#latest = undefined
+  }
+
+  /** Registers the gauges, and returns the function that removes them. */
+  register(registry: Registry): () => void {
+    const names: string[] = []
+    const gauge = (name: string, help: string, read: (summary?: Summary) => number | undefined): void => {
+      const collect = async (): Promise<void> => {
+        const value = read(await this.read().catch(() => undefined))
+        // With Redis down there is no sample, rather than a reassuring zero.
+        if (value === undefined) metric.remove()
+        else metric.set(value)
+      }
+      const metric: Gauge = new Gauge({ name, help, registers: [registry], collect })
+      names.push(name)
+    }
+    gauge('fencepost_redis_up', 'Whether the service can read the locks.', (summary) => (summary ? 1 : 0))
+    gauge('fencepost_locks', 'Resources in use.', (summary) => summary?.lockCount)
+    gauge('fencepost_deepest_queue', 'The most waiters on one resource.', (summary) => summary?.deepestQueue)
+    gauge(
+      'fencepost_oldest_hold_seconds',
+      'Age of the oldest hold that has a limit, so not of a leader.',
+      (summary) => summary && summary.oldestHoldMs / 1000,
+    )
+    return () => {
+      for (const name of names) registry.removeSingleMetric(name)
+    }
+  }
+}
+
+async function summarize(coordinator: Coordinator): Promise<Summary> {
+  const at = new Date()
+  const { locks } = await coordinator.list({ limit: 1_000_000 })
+  const totals = { lockCount: locks.length, holderCount: 0, waiterCount: 0, oldestHoldMs: 0, deepestQueue: 0 }
+  for (const { holders, holderCount, waiterCount } of locks) {
+    totals.holderCount += holderCount
+    totals.waiterCount += waiterCount
+    totals.deepestQueue = Math.max(totals.deepestQueue, waiterCount)
+    for (const { limited, token, ageMs } of holders) {
+      if (limited && token > 0) totals.oldestHoldMs = Math.max(totals.oldestHoldMs, ageMs)
+    }
+  }
+  return {
+    at,
+    ...totals,
+    longestHolds: top(locks, ({ holders: [first] }) => (first?.token ? first.ageMs + 1 : 0)),
+    deepestQueues: top(locks, (lock) => lock.waiterCount),
+  }
+}
+
+/** The locks with the highest scores above zero, highest first. */
+function top(locks: LockInfo[], scoreOf: (lock: LockInfo) => number): LockInfo[] {
+  const best: LockInfo[] = []
+  for (const lock of locks) {
+    if (scoreOf(lock) <= (best.length < SHOWN ? 0 : scoreOf(best[SHOWN - 1]))) continue
+    best.splice(best.findLastIndex((other) => scoreOf(other) >= scoreOf(lock)) + 1, 0, lock)
+    best.length = Math.min(best.length, SHOWN)
+  }
+  return best
+}
