@@ -1,5 +1,13 @@
 /** Exit codes, from sysexits.h where it has one. */
-export const EXIT = { failed: 1, usage: 64, unavailable: 69, busy: 75, lost: 76 }
+export const EXIT = {
+  failed: 1,
+  usage: 64,
+  unavailable: 69,
+  busy: 75,
+  lost: 76,
+  cannotRun: 126,
+  notFound: 127,
+}
 
 const EXIT_OF: Record<string, number> = {
   INVALID_ARGUMENT: EXIT.usage,
@@ -9,16 +17,23 @@ const EXIT_OF: Record<string, number> = {
   LEASE_LOST: EXIT.lost,
 }
 
+export function warn(message: string): void {
+  console.error(`fencepost: ${printable(message)}`)
+}
+
 /** Says what went wrong in one line, and sets the exit code. */
 export function fail(message: string, exitCode: number): void {
-  console.error(`fencepost: ${printable(message)}`)
+  warn(message)
   process.exitCode = exitCode
 }
 
 export function report(error: unknown): void {
-  const { code = '', message, syscall, address, port } = error as Record<string, string | undefined>
+  const { code = '', message, syscall, address, port, path } = error as Record<string, string | undefined>
   if (syscall === 'listen' && code === 'EADDRINUSE') {
     fail(`Port ${port} on ${address} is in use: choose another with --port`, EXIT.unavailable)
+  } else if (syscall?.startsWith('spawn')) {
+    if (code === 'ENOENT') fail(`Command not found: ${path}`, EXIT.notFound)
+    else fail(`Cannot run ${path ?? 'the command'}: ${code}`, EXIT.cannotRun)
   } else {
     fail(message ?? String(error), EXIT_OF[code] ?? EXIT.failed)
   }

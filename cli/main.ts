@@ -1,7 +1,10 @@
 #!/usr/bin/env node
 import { createRequire } from 'node:module'
 import { Command } from 'commander'
+import { addDoctorCommand } from './doctor.ts'
 import { EXIT, report } from './exit.ts'
+import { addLockCommands } from './locks.ts'
+import { addRunCommand } from './run.ts'
 import { addServeCommand } from './serve.ts'
 
 const program = new Command('fencepost')
@@ -10,6 +13,9 @@ const program = new Command('fencepost')
   .configureOutput({ outputError: (text, write) => write(`fencepost: ${usageError(text)}\n`) })
   .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : EXIT.usage))
 
+addRunCommand(program)
+addLockCommands(program)
+addDoctorCommand(program)
 addServeCommand(program)
 
 await program.parseAsync().catch(report)

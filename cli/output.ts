@@ -1,0 +1,29 @@
+import { printable } from './exit.ts'
+
+/** A longer cell pushes only its own row out of line. */
+const MAX_COLUMN = 48
+
+export function printJson(value: unknown): void {
+  console.log(JSON.stringify(value))
+}
+
+export function printTable(rows: (string | number)[][]): void {
+  const cells = rows.map((row) => row.map((cell) => printable(String(cell))))
+  const widths = cells[0].map((_, i) =>
+    cells.reduce((width, row) => Math.max(width, Math.min(row[i].length, MAX_COLUMN)), 0),
+  )
+  const lines = cells.map((row) =>
+    row
+      .map((cell, i) => cell.padEnd(widths[i]))
+      .join('  ')
+      .trimEnd(),
+  )
+  console.log(lines.join('\n'))
+}
+
+export function formatDuration(ms: number): string {
+  const seconds = Math.floor(ms / 1000)
+  if (seconds < 60) return `${(Math.floor(ms / 100) / 10).toFixed(1)}s`
+  if (seconds < 3600) return `${Math.floor(seconds / 60)}m${seconds % 60}s`
+  return `${Math.floor(seconds / 3600)}h${Math.floor(seconds / 60) % 60}m`
+}

@@ -1,0 +1,84 @@
+import { type Command, Option } from 'commander'
+import { duration, integer, type RedisFlags, usingLocks, withGrants } from './arguments.ts'
+import { EXIT, fail, warn } from './exit.ts'
+
+interface RunFlags extends RedisFlags {
+  wait?: number
+  ttl?: number
+  maxHold?: number
+  holdAtLeast?: number
+  killAfter: number
+  shared?: boolean
+  permits?: number
+  owner?: string
+  quiet?: boolean
+}
+
+const HELP = `
+The command gets FENCEPOST_FENCE (the value of the Fencing-Token header),
+FENCEPOST_TOKEN and FENCEPOST_RESOURCE. The exit code is the command's, or 75 if
+the lock is busy, 76 if the lease was lost, 69 if Redis is unavailable.
+
+Example:
+  fencepost run nightly-report --hold-at-least 5m -- ./report.sh --full`
+
+export function addRunCommand(program: Command): void {
+  const command = program
+    .command('run')
+    .summary('run a command while holding a lock')
+    .description('Run a command while holding a lock, and end it if the lease is lost.')
+    .usage('<resource> [options] -- <command...>')
+    .argument('<resource>', 'the name of the lock')
+    .argument('<command...>', 'the program and its arguments; no shell reads them')
+    .option('--wait <duration>', 'wait this long, or "forever" (default: no wait)', (text) =>
+      text === 'forever' ? Infinity : duration(text),
+    )
+    .option(
+      '--hold-at-least <duration>',
+      'keep the lock this long, even if the command ends sooner',
+      duration,
+    )
+    .option('--max-hold <duration>', 'end the command after this long (default: no limit)', duration)
+    .option('--ttl <duration>', 'how long the lock outlives a dead host (default: 30s)', duration)
+    .addOption(
+      new Option('--kill-after <duration>', 'after a loss, the time from SIGTERM to SIGKILL')
+        .argParser(duration)
+        .default(5000, '5s'),
+    )
+    .addOption(new Option('--shared', 'share the lock with other readers').conflicts('permits'))
+    .option('--permits <n>', 'let this many run at once', integer)
+    .option('--owner <label>', 'shown in listings (default: host and pid)')
+    .option('-q, --quiet', 'print nothing when the lock is busy')
+    .addHelpText('after', HELP)
+  withGrants(command).action(run)
+}
+
+async function run(resource: string, argv: string[], flags: RunFlags, command: Command): Promise<void> {
+  // Without "--", a flag meant for the command could be taken for one of ours.
+  if (process.argv.at(-argv.length - 1) !== '--') {
+    command.error('Put -- between the lock and the command: fencepost run NAME -- COMMAND')
+  }
+  const { runCommand } = await import('../coordinator/run/index.ts')
+  const { LockTimeoutError } = await import('../coordinator/index.ts')
+  const options = {
+    lock: {
+      waitMs: flags.wait ?? 0,
+      ttlMs: flags.ttl,
+      maxHoldMs: flags.maxHold ?? Infinity,
+      mode: flags.shared ? ('shared' as const) : undefined,
+      permits: flags.permits,
+      owner: flags.owner,
+    },
+    holdAtLeastMs: flags.holdAtLeast ?? 0,
+    killAfterMs: flags.killAfter,
+    warn,
+  }
+  try {
+    process.exitCode = await usingLocks(flags, (locks) => runCommand(locks, resource, argv, options))
+  } catch (error) {
+    if (!(error instanceof LockTimeoutError)) throw error
+    if (flags.quiet) process.exitCode = EXIT.busy
+    else
+      fail(`"${resource}" is busy: ${error.holder.owner} holds it (token ${error.holder.token})`, EXIT.busy)
+  }
+}

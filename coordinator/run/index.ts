@@ -1,0 +1,67 @@
+import { randomUUID } from 'node:crypto'
+import { once } from 'node:events'
+import { checkInteger } from '../../protocol/arguments.ts'
+import { FENCE_HEADER } from '../../protocol/fence.ts'
+import { Coordinator } from '../coordinator.ts'
+import type { Lease } from '../lease.ts'
+import type { LockOptions } from '../options.ts'
+import { ProcessGroup } from './process-group.ts'
+
+const MAX_HOLD_AT_LEAST_MS = 7 * 24 * 60 * 60 * 1000
+/** A TTL must outlast its own round trip. */
+const MIN_REST_MS = 250
+
+export interface RunOptions {
+  lock: LockOptions
+  /** The lock stays taken this long from its grant, however soon the command ends. */
+  holdAtLeastMs: number
+  /** After a loss, the time between SIGTERM and SIGKILL. */
+  killAfterMs: number
+  /** Hears of a failure that must not hide the command's exit code. */
+  warn(message: string): void
+}
+
+/** Runs a command under a lock, and gives its exit code. On a loss it ends the command, then rejects. */
+export async function runCommand(
+  locks: Coordinator,
+  resource: string,
+  command: string[],
+  { lock, holdAtLeastMs, killAfterMs, warn }: RunOptions,
+): Promise<number> {
+  checkInteger('--hold-at-least, in ms,', holdAtLeastMs, 0, MAX_HOLD_AT_LEAST_MS)
+  const detached = Coordinator.detachedLeasesOf(locks)
+  const key = randomUUID()
+  await using lease = await detached.acquire(key, resource, lock)
+  const keepUntil = performance.now() + holdAtLeastMs
+  const exitCode = await supervise(lease, resource, command, killAfterMs)
+
+  const restMs = Math.ceil(keepUntil - performance.now())
+  if (restMs > 0) {
+    // Asking again with the same key sets a new TTL, so Redis keeps the lock and this process may go.
+    lease.handoff()
+    await detached
+      .acquire(key, resource, { ...lock, ttlMs: Math.max(restMs, MIN_REST_MS), waitMs: 0 })
+      .then((rest) => rest.handoff())
+      .catch((error) => warn(`The command ran, but --hold-at-least may not hold: ${error.message}`))
+  }
+  return exitCode
+}
+
+async function supervise(
+  lease: Lease,
+  resource: string,
+  command: string[],
+  killAfterMs: number,
+): Promise<number> {
+  lease.signal.throwIfAborted()
+  using group = new ProcessGroup(command, {
+    ...process.env,
+    FENCEPOST_RESOURCE: resource,
+    FENCEPOST_TOKEN: String(lease.token),
+    FENCEPOST_FENCE: lease.headers()[FENCE_HEADER] ?? '',
+  })
+  await Promise.race([group.exitCode, once(lease.signal, 'abort')])
+  if (lease.signal.aborted) await group.end(killAfterMs)
+  lease.signal.throwIfAborted()
+  return group.exitCode
+}
