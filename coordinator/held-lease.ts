@@ -115,7 +115,7 @@ export class HeldLease implements Lease, HoldWatcher {
     if (this.degraded) throw new InvalidArgumentError('A degraded lease cannot leave its process')
     this.#end(performance.now())
     for (const hold of this.#own) hold.end()
-    return formatHandle(this.#own)
+    return formatHandle(this.#holds)
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

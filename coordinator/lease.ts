@@ -24,7 +24,7 @@ export interface Lease extends AsyncDisposable {
   fetch(input: string | URL | Request, init?: RequestInit): Promise<Response>
   /**
    * The checks of `fetch` for another HTTP client: `await lease.observe(axios.put(url, data, { headers }))`.
-   * Also takes the promise of a `guard.run` in this process.
+   * A rejection without a response counts as a write whose outcome is unknown, unless it is known to be a read.
    */
   observe<T>(request: PromiseLike<T>): Promise<T>
   observe<T extends ResponseLike>(response: T): T

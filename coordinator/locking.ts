@@ -7,6 +7,7 @@ import { HeldLease } from './held-lease.ts'
 import type { Hold } from './hold.ts'
 import type { Lease } from './lease.ts'
 import { Scope } from './nesting.ts'
+import { observeRefusal } from './observe.ts'
 import type { Plan } from './options.ts'
 import { Reentry } from './reentry.ts'
 import { take, takeOver } from './take.ts'
@@ -72,6 +73,9 @@ export async function withLock<T>(
   try {
     if (reentry) lease.assertHeld()
     result = await nesting.run(attempt.enclosing, scope, fn)
+  } catch (error) {
+    observeRefusal(lease, error)
+    throw error
   } finally {
     scope.open = false
     if (scope.turns) await scope.turns.idle()

@@ -1,11 +1,18 @@
 // What a holder learns about its lease from the outcome of a fenced request.
 import { invalid } from '../protocol/errors.ts'
-import { ERROR_HEADER, MARK_HEADER, refusalFrom } from '../protocol/refusals.ts'
+import {
+  ERROR_HEADER,
+  MARK_HEADER,
+  OutcomeUnknownError,
+  Refusal,
+  refusalFrom,
+  StaleTokenError,
+} from '../protocol/refusals.ts'
 import type { HeldLease } from './held-lease.ts'
 import type { ResponseLike } from './lease.ts'
 
-/** What axios, got, fetch and a guard in this process throw. */
-interface RequestError extends Error, Partial<ResponseLike> {
+/** What axios, got and fetch throw. */
+interface RequestError extends Error {
   code?: string
   response?: ResponseLike
   config?: { method?: string }
@@ -44,7 +51,7 @@ export function observeResponse(
       mark,
       said ?? `The guard refused the request: ${status} ${code}`,
     )
-    observeRefusal(lease, refusal, mark)
+    observeRefusal(lease, refusal)
     throw refusal
   }
   if (
@@ -55,11 +62,12 @@ export function observeResponse(
   }
 }
 
-function observeRefusal(lease: HeldLease, refusal: RequestError, mark: number): void {
-  if (refusal.code === 'OUTCOME_UNKNOWN') loseToUnknownWrite(lease, refusal)
-  if (refusal.code !== 'STALE_TOKEN') return
-  lease.heal(mark)
-  lease.lose('refused', 'a guard has seen a higher token', refusal)
+/** Learns from a refusal, such as one that `guard.run` threw in this process. Any other error is ignored. */
+export function observeRefusal(lease: HeldLease, error: unknown): void {
+  if (error instanceof OutcomeUnknownError) loseToUnknownWrite(lease, error)
+  if (!(error instanceof StaleTokenError)) return
+  lease.heal(Number(error.mark))
+  lease.lose('refused', 'a guard has seen a higher token', error)
 }
 
 /** A request that got no response. If it was a write that may have left, it may still land. */
@@ -81,8 +89,7 @@ export async function observeRequest<T>(lease: HeldLease, request: PromiseLike<T
     const error = thrown as RequestError
     const method = error?.config?.method ?? error?.options?.method
     if (error?.response?.headers) observeResponse(lease, error.response, method)
-    else if (error?.headers)
-      observeRefusal(lease, error, Number(headerOf(error as ResponseLike, MARK_HEADER)))
+    else if (thrown instanceof Refusal) observeRefusal(lease, thrown)
     else observeFailure(lease, error, method)
     throw error
   }

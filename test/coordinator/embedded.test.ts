@@ -1,0 +1,3 @@
+import { coordinatorSuite } from './suite/index.ts'
+
+coordinatorSuite(() => ({ url: 'embedded', stop() {} }))

@@ -1,0 +1,203 @@
+// Random operations, crashes and clock moves over every kind of lock, on the real script and a simulated clock.
+import fc from 'fast-check'
+import { afterEach, expect, test, vi } from 'vitest'
+import { EmbeddedRedis } from '../../coordinator/engines/embedded.ts'
+import { createCoordinator } from '../../coordinator/index.ts'
+import { listAll } from './helpers.ts'
+
+const TTL_MS = 6000
+const PERMITS = 2
+const realTimeout = setTimeout
+
+const index = fc.nat(30)
+const request = fc.oneof(
+  fc.record({
+    resources: fc.subarray(['a', 'b'], { minLength: 1 }),
+    mode: fc.constantFrom('exclusive', 'shared'),
+  }),
+  fc.record({ resources: fc.constant(['a']), mode: fc.constantFrom('exclusive', 'shared') }),
+  fc.record({ resources: fc.constant(['pool']), permits: fc.constant(PERMITS) }),
+)
+const step = fc.oneof(
+  { weight: 8, arbitrary: fc.tuple(fc.constant('acquire'), index, request, fc.boolean()) },
+  { weight: 4, arbitrary: fc.tuple(fc.constant('release'), index) },
+  fc.tuple(fc.constantFrom('abort', 'revoke', 'handoff', 'crash'), index),
+  fc.tuple(fc.constantFrom('abort', 'revoke', 'handoff', 'crash'), index),
+  fc.tuple(fc.constant('pass'), fc.constantFrom(100, 700, 2500, 7000)),
+  fc.tuple(fc.constant('stepClock'), fc.constantFrom(-3_600_000, -3000, 3000, 3_600_000)),
+)
+
+/** Lets a process crash: from then on nothing that it sends arrives, and nothing reaches it. */
+class CrashableRedis extends EmbeddedRedis {
+  connect(owner) {
+    const engine = super.connect(owner)
+    const link = { crashed: false }
+    this.lastLink = Object.assign(link, { close: engine.close })
+    return { ...engine, run: (...args) => (link.crashed ? new Promise(() => {}) : engine.run(...args)) }
+  }
+}
+
+const conflict = (x, y) =>
+  x.resources.some((name) => y.resources.includes(name)) && [x.mode, y.mode].includes('exclusive')
+
+class World {
+  calls = []
+  highest = new Map()
+  faults = []
+
+  constructor(redis, prefix) {
+    Object.assign(this, { redis, prefix })
+    this.processes = [this.boot(), this.boot(), this.boot()]
+  }
+
+  boot() {
+    const locks = createCoordinator({
+      redis: this.redis,
+      prefix: this.prefix,
+      ttlMs: TTL_MS,
+      waitMs: Infinity,
+      maxHoldMs: Infinity,
+    })
+    return { locks, link: this.redis.lastLink }
+  }
+
+  get waiting() {
+    return this.calls.filter((call) => call.pending && !call.process.link.crashed)
+  }
+
+  /** A crashed holder counts until its lease ends, unless Redis's clock has jumped past it. */
+  get holding() {
+    return this.calls.filter(
+      (call) => call.lease?.remainingMs > 0 && !(call.process.link.crashed && call.jumped),
+    )
+  }
+
+  granted(call, lease) {
+    const rivals = this.holding
+    if (rivals.some((other) => conflict(call, other))) this.faults.push('conflicting holders')
+    if (call.permits && rivals.filter((other) => other.permits).length >= PERMITS)
+      this.faults.push('too many permits')
+    // Order is promised per resource, to waiters whose entries have not been made to expire.
+    const passed = this.waiting.filter(
+      (other) => other.order < call.order && other.resources.length === 1 && !other.jumped && !call.resumed,
+    )
+    if (call.resources.length === 1 && passed.some((other) => conflict(call, other)))
+      this.faults.push('out of order')
+    for (const [name, token] of lease.tokens) {
+      const { any = 0, exclusive = 0 } = this.highest.get(name) ?? {}
+      if (token <= (call.mode === 'exclusive' ? any : exclusive)) this.faults.push('a token did not rise')
+      this.highest.set(name, {
+        any: Math.max(any, token),
+        exclusive: call.mode === 'exclusive' ? token : exclusive,
+      })
+    }
+    call.lease = lease
+  }
+
+  track(call, promise) {
+    this.calls.push(Object.assign(call, { order: this.calls.length, pending: true }))
+    promise
+      .finally(() => Object.assign(call, { pending: false }))
+      .then((lease) => lease && this.granted(call, lease))
+      .catch((error) => error === 'aborted' || this.faults.push(String(error)))
+  }
+
+  acquire(i, { resources, ...options }, mayWait) {
+    const process = this.processes[i % 3]
+    const controller = new AbortController()
+    const promise = process.locks[mayWait || i % 2 ? 'acquire' : 'tryAcquire'](resources, {
+      ...options,
+      signal: controller.signal,
+    })
+    this.track({ process, controller, resources, ...options }, promise)
+  }
+
+  liveHolder(i) {
+    const live = this.holding.filter((call) => !call.process.link.crashed)
+    return live[i % live.length]
+  }
+
+  release = (i) => this.liveHolder(i)?.lease.release()
+  abort = (i) => this.waiting[i % this.waiting.length]?.controller.abort('aborted')
+
+  async revoke(i) {
+    const call = this.liveHolder(i)
+    if (!call) return
+    const revoked = await this.processes[i % 3].locks.revoke(call.resources[0], {
+      token: call.lease.token,
+      reason: 'x',
+    })
+    if (!revoked || !call.lease.signal.aborted) this.faults.push('a revocation missed')
+  }
+
+  handoff(i) {
+    const call = this.liveHolder(i)
+    const process = this.processes[i % 3]
+    if (call)
+      this.track(
+        { ...call, process, lease: undefined, resumed: true },
+        process.locks.resume(call.lease.handoff()),
+      )
+  }
+
+  crash(i) {
+    Object.assign(this.processes[i % 3].link, { crashed: true }).close()
+    this.processes[i % 3] = this.boot()
+  }
+
+  async stepClock(ms) {
+    this.redis.clockOffsetMs += ms
+    if (ms < 0) return
+    for (const call of this.calls) call.jumped = true
+    await Promise.all(
+      this.holding.map((call) => call.process.link.crashed || call.lease.renew().catch(() => {})),
+    )
+  }
+
+  async pass(ms) {
+    for (let passed = 0; passed < ms; passed += 100) {
+      vi.advanceTimersByTime(100)
+      await settle()
+    }
+  }
+}
+
+async function settle() {
+  for (let i = 0; i < 12; i++) await new Promise(setImmediate)
+}
+
+afterEach(() => vi.useRealTimers())
+
+test('exclusion, permits, order and rising tokens hold, and everyone is served in the end', async () => {
+  const redis = new CrashableRedis()
+  await createCoordinator({ redis }).inspect('load the script')
+  vi.useFakeTimers({
+    toFake: ['setTimeout', 'setInterval', 'clearTimeout', 'clearInterval', 'Date', 'performance'],
+  })
+  let [runs, grants] = [0, 0]
+
+  const property = fc.asyncProperty(fc.array(step, { minLength: 20, maxLength: 60 }), async (steps) => {
+    redis.clockOffsetMs = 0
+    const world = new World(redis, `run${runs++}`)
+    for (const [name, ...args] of steps) {
+      await world[name](...args)
+      await settle()
+    }
+    for (let round = 0; round < 600 && (world.waiting.length > 0 || world.liveHolder(0)); round++) {
+      while (world.liveHolder(0)) await world.release(0)
+      await world.pass(100)
+      // A set of resources that lost one tries again after a real pause.
+      if (round % 20 === 19) await new Promise((resolve) => realTimeout(resolve, 25))
+    }
+    expect([world.faults, world.waiting]).toEqual([[], []])
+    await world.pass(TTL_MS + 2500)
+    expect(await listAll(world.processes[0].locks)).toEqual([])
+    grants += world.calls.filter((call) => call.lease).length
+    vi.clearAllTimers()
+  })
+  await fc.assert(property, {
+    seed: Number(process.env.SEED ?? 20),
+    numRuns: Number(process.env.RUNS ?? 150),
+  })
+  expect(grants).toBeGreaterThan(runs * 5)
+})

@@ -1,0 +1,122 @@
+import { describe, expect } from 'vitest'
+import { stop, until } from '../support/processes.ts'
+import { test } from './fixture.ts'
+import { queued } from './helpers.ts'
+
+const held = (locks, resource) => until('the hold', () => locks.inspect(resource))
+
+describe.concurrent('other processes', () => {
+  for (const signal of ['SIGKILL', 'SIGSTOP']) {
+    test(`fifty waiters that get ${signal} cost one liveness interval`, async ({ open, spawn }) => {
+      const locks = open()
+      const holder = await locks.acquire('r')
+      const child = spawn("for (let i = 0; i < 50; i++) locks.acquire('r', { waitMs: Infinity })")
+      await queued(locks, 'r', 50)
+      child.kill(signal)
+      await holder.release()
+      // One after another, they would take 100 s.
+      expect((await locks.acquire('r', { waitMs: 5000 })).token).toBeGreaterThan(holder.token)
+    })
+  }
+
+  test('a crashed holder is freed at its TTL, and an ephemeral one in three seconds', async ({
+    open,
+    spawn,
+  }) => {
+    const locks = open()
+    const child = spawn(`
+      await locks.acquire('long', { ttlMs: 600000 })
+      await locks.acquire('short', { ttlMs: 1500 })
+      await locks.acquire('ephemeral', { ttlMs: 600000, ephemeral: true })`)
+    await held(locks, 'ephemeral')
+    await stop(child)
+    await locks.acquire(['short', 'ephemeral'], { waitMs: 4000 })
+    expect(await locks.tryAcquire('long')).toBeNull()
+  })
+
+  test('a frozen holder learns that it was paused, and for how long', async ({ open, spawn }) => {
+    const locks = open()
+    const child = spawn(`
+      const { signal } = await locks.acquire('r', { ttlMs: 1000 })
+      signal.onabort = () => console.log(JSON.stringify(signal.reason))
+      console.log()`)
+    await until('the hold', () => child.output)
+    child.kill('SIGSTOP')
+    await locks.acquire('r')
+    child.kill('SIGCONT')
+    expect(await child.exited).toBe(0)
+    const { reason, pausedMs } = JSON.parse(child.output)
+    expect([reason, pausedMs > 500]).toEqual(['paused', true])
+  })
+
+  test('a cycle across three processes has one victim', async ({ spawn }) => {
+    const children = [0, 1, 2].map((i) =>
+      spawn(`
+        await locks.withLock('r${i}', async () => {
+          while (!(await locks.inspect('r${(i + 1) % 3}')));
+          await locks.withLock('r${(i + 1) % 3}', () => console.log('served'), { waitMs: 30000 })
+        }).catch((error) => console.log(error.code))`),
+    )
+    await Promise.all(children.map((child) => child.exited))
+    expect(children.map((child) => child.output.trim()).sort()).toEqual(['DEADLOCK', 'served', 'served'])
+  })
+
+  test("a frozen process's last post is no evidence of a cycle", async ({ open, spawn, redis, prefix }) => {
+    const locks = open()
+    const outcome = await locks.withLock('a', async () => {
+      const child = spawn("await locks.withLock('b', () => locks.acquire('a'))")
+      await until('its post', () => redis.call('hget', `${prefix}:locks`, 'waits'))
+      child.kill('SIGSTOP')
+      return locks.acquire('b', { waitMs: 1500 }).catch((error) => error.code)
+    })
+    expect(outcome).toBe('LOCK_TIMEOUT')
+  })
+
+  for (const hours of [1, -1]) {
+    test(`a client whose clock is ${hours} h off keeps order and limits`, async ({ open, spawn }) => {
+      const locks = open()
+      const first = await locks.acquire('r')
+      const child = spawn(`
+        const { now } = Date
+        Date.now = () => now() + ${hours} * 3600000
+        const lease = await locks.acquire('r', { ttlMs: 1000 })
+        console.log(lease.token)
+        lease.handoff()`)
+      await queued(locks, 'r', 1)
+      const last = locks.acquire('r')
+      await queued(locks, 'r', 2)
+      await first.release()
+      await child.exited
+      expect([first.token < Number(child.output), Number(child.output) < (await last).token]).toEqual([
+        true,
+        true,
+      ])
+    })
+  }
+
+  for (const options of [{}, { redis: 'embedded' }]) {
+    const engine = options.redis ?? 'Redis'
+    test(`on ${engine}, a loss that nobody hears is no crash, and close() lets the process exit`, async ({
+      spawn,
+    }) => {
+      const source = `
+        await locks.acquire('lost', { ttlMs: 300, renew: false })
+        await locks.acquire('r', { maxHoldMs: Infinity })
+        const waiter = locks.acquire('r', { waitMs: Infinity }).catch((error) => console.log(error.code))
+        await new Promise((resolve) => setTimeout(resolve, 500))
+        await Promise.all([locks.close(), waiter])`
+      const child = spawn(source, options)
+      expect([await child.exited, child.output]).toEqual([0, 'CLOSED\n'])
+    })
+
+    test(`on ${engine}, the process lives while it waits, and exits when it has no work`, async ({
+      spawn,
+    }) => {
+      const source = `
+        ;(await locks.acquire('r', { ttlMs: 500 })).handoff()
+        await locks.withLock('r', () => console.log('served'))`
+      const child = spawn(source, options)
+      expect([await child.exited, child.output]).toEqual([0, 'served\n'])
+    })
+  }
+})

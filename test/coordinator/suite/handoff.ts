@@ -1,0 +1,54 @@
+import { expect } from 'vitest'
+import { failureOf, freed, queued, sleep, times } from '../helpers.ts'
+
+export function handoff(test) {
+  test('a lease travels with its remaining time, ahead of the waiters, and gets a new fence', async ({
+    open,
+  }) => {
+    const [a, b] = [open(), open({ owner: 'worker' })]
+    const first = await a.acquire('r', { ttlMs: 20_000 })
+    const waiter = a.acquire('r')
+    await queued(a, 'r', 1)
+    const handle = first.handoff()
+    expect([first.remainingMs, await first.release()]).toEqual([0, false])
+    await sleep(500)
+
+    const second = await b.resume(JSON.parse(JSON.stringify(handle)))
+    expect(second.token).toBeGreaterThan(first.token)
+    expect(second.remainingMs).toBeLessThan(19_500)
+    expect(await a.inspect('r')).toMatchObject({ holders: [{ owner: 'worker' }], waiterCount: 1 })
+    expect(await second.release()).toBe(true)
+    expect((await waiter).token).toBeGreaterThan(second.token)
+  })
+
+  test('a redelivered handle resumes once', async ({ open }) => {
+    const handle = await open().withLock(['b', 'a', 'c'], (lease) => lease.handoff())
+    const results = await Promise.allSettled(times(4, () => open().resume(handle)))
+    const [winner, ...others] = results.sort((x, y) => x.status.localeCompare(y.status))
+    expect(others.map((result) => result.reason?.code)).toEqual(times(3, () => 'LEASE_LOST'))
+    expect([[...winner.value.tokens.keys()], await winner.value.release()]).toEqual([['b', 'a', 'c'], true])
+  })
+
+  test('a resumed lease is renewed, and keeps its kind', async ({ open }) => {
+    const locks = open()
+    const lease = await locks.resume((await open().acquire('r', { ttlMs: 1000, permits: 2 })).handoff())
+    await sleep(1300)
+    expect([(await locks.inspect('r')).permits, await lease.release()]).toEqual([2, true])
+  })
+
+  test('a handle that comes too late, or is none, is refused', async ({ open }) => {
+    const locks = open()
+    const handle = (await locks.acquire('r', { ttlMs: 400 })).handoff()
+    await freed(locks, 'r')
+    expect((await failureOf(locks.resume(handle))).code).toBe('LEASE_LOST')
+    for (const bad of ['', 'handoff1.e30', undefined, handle.slice(0, -9)]) {
+      expect((await failureOf(locks.resume(bad))).code).toBe('INVALID_ARGUMENT')
+    }
+  })
+
+  test('a nested call cannot hand off what it borrowed', async ({ open }) => {
+    const locks = open()
+    const nested = () => failureOf(locks.withLock('r', (lease) => lease.handoff()))
+    expect((await locks.withLock('r', nested)).code).toBe('INVALID_ARGUMENT')
+  })
+}
