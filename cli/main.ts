@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 import { createRequire } from 'node:module'
 import { Command } from 'commander'
+import { addDemoCommand } from './demo.ts'
 import { addDoctorCommand } from './doctor.ts'
 import { EXIT, report } from './exit.ts'
 import { addLockCommands } from './locks.ts'
@@ -17,6 +18,7 @@ addRunCommand(program)
 addLockCommands(program)
 addDoctorCommand(program)
 addServeCommand(program)
+addDemoCommand(program)
 
 await program.parseAsync().catch(report)
 
