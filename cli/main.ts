@@ -5,6 +5,7 @@ import { addDemoCommand } from './demo.ts'
 import { addDoctorCommand } from './doctor.ts'
 import { EXIT, report } from './exit.ts'
 import { addLockCommands } from './locks.ts'
+import { addProxyCommand } from './proxy.ts'
 import { addRunCommand } from './run.ts'
 import { addServeCommand } from './serve.ts'
 
@@ -18,6 +19,7 @@ addRunCommand(program)
 addLockCommands(program)
 addDoctorCommand(program)
 addServeCommand(program)
+addProxyCommand(program)
 addDemoCommand(program)
 
 await program.parseAsync().catch(report)
