@@ -87,7 +87,7 @@ export class Leases {
   async reportMark(body: { resource: string; mark: number }): Promise<object> {
     checkOptionNames(body, ['resource', 'mark'])
     await this.#detached.heal(body.resource, body.mark)
-    return {}
+    return { status: 'ok' }
   }
 
   /** Ends every wait, so that its client can ask another replica. */

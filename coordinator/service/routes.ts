@@ -4,9 +4,9 @@ import { checkInteger, checkOptionNames } from '../../protocol/arguments.ts'
 import type { Coordinator } from '../coordinator.ts'
 import type { Role } from './access.ts'
 import type { Leases } from './leases.ts'
+import { MAX_LOG, MAX_PAGE, OPENAPI } from './openapi.ts'
+import { PAGE, PAGE_HEADERS } from './page/index.ts'
 import type { Survey } from './survey.ts'
-
-export const MAX_PAGE = 10_000
 
 export interface Route {
   method: 'get' | 'post'
@@ -40,7 +40,7 @@ export function routesOf({ locks, leases, survey, registry }: Parts): Route[] {
       return locks.list({ cursor, limit: limitOf(limit, MAX_PAGE) })
     }),
     get('/v1/log', 'client', async (request) => ({
-      entries: await locks.auditLog({ limit: limitOf(queryOf(request, 'limit').limit, 1000) }),
+      entries: await locks.auditLog({ limit: limitOf(queryOf(request, 'limit').limit, MAX_LOG) }),
     })),
     get('/v1/summary', 'client', () => survey.read()),
     post('/v1/revoke', 'admin', async ({ body, socket }) => {
@@ -54,6 +54,8 @@ export function routesOf({ locks, leases, survey, registry }: Parts): Route[] {
     get('/healthz', 'anyone', () => ({ status: 'ok' })),
     get('/readyz', 'anyone', () => locks.inspect('ready').then(() => ({ status: 'ok' }))),
     get('/metrics', 'client', () => registry.metrics(), { 'Content-Type': registry.contentType }),
+    get('/openapi.json', 'anyone', () => OPENAPI),
+    get('/', 'anyone', () => PAGE, PAGE_HEADERS),
   ]
 }
 
