@@ -1,0 +1,85 @@
+// Each system's lock, used as its manual says. All renew at a third of the TTL and check the lock before each
+// request. `hold(resource, work)` gives `work` the fetch to use under the lock.
+import { createCoordinator } from 'fencepost'
+import { Redis } from 'ioredis'
+import { Mutex } from 'redis-semaphore'
+import Redlock from 'redlock'
+
+const WAIT_MS = 2000
+const RETRY_MS = 10
+
+function fencepost({ redis, ttlMs }) {
+  const hosts = redis.sentinels?.map(({ host, port }) => `${host}:${port}`)
+  const url = hosts ? `redis+sentinel://${hosts}/${redis.name}` : `redis://${redis.host}:${redis.port}`
+  const locks = createCoordinator({ redis: url, ttlMs, waitMs: WAIT_MS })
+  return {
+    locks,
+    hold: (resource, work) => locks.withLock(resource, (lease) => work((...args) => lease.fetch(...args))),
+    close: () => locks.close(),
+  }
+}
+
+/** With the settings that get ioredis past a restart or a failover soonest. */
+function connect(redis) {
+  const soon = () => 50
+  const settings = { failoverDetector: true, retryStrategy: soon, sentinelRetryStrategy: soon }
+  return new Redis({ ...redis, ...settings }).on('error', () => {})
+}
+
+function fetchWhile(isHeld, headers) {
+  return async (url, init) => {
+    if (!isHeld()) throw Object.assign(new Error('The lock was lost'), { code: 'LEASE_LOST' })
+    return fetch(url, { ...init, headers: { ...init.headers, ...headers } })
+  }
+}
+
+function redisSemaphore({ redis, ttlMs }, headersFor = () => ({})) {
+  const client = connect(redis)
+  const settings = {
+    lockTimeout: ttlMs,
+    refreshInterval: ttlMs / 3,
+    acquireTimeout: WAIT_MS,
+    retryInterval: RETRY_MS,
+    onLockLost() {},
+  }
+  return {
+    async hold(resource, work) {
+      const mutex = new Mutex(client, resource, settings)
+      await mutex.acquire()
+      try {
+        await work(fetchWhile(() => mutex.isAcquired, await headersFor(client, resource, mutex)))
+      } finally {
+        await mutex.release()
+      }
+    },
+    close: () => client.disconnect(),
+  }
+}
+
+function redlock({ redis, ttlMs }) {
+  const client = connect(redis)
+  const settings = { retryCount: WAIT_MS / RETRY_MS, retryDelay: RETRY_MS, retryJitter: RETRY_MS / 2 }
+  const extension = { automaticExtensionThreshold: Math.floor((ttlMs * 2) / 3) }
+  // Retries are for acquiring only: given to the constructor, they would also hold up each failed release.
+  const locks = new Redlock([client], { retryCount: 0 })
+  return {
+    hold: (resource, work) =>
+      locks.using([resource], ttlMs, { ...settings, ...extension }, (signal) =>
+        work(fetchWhile(() => !signal.aborted)),
+      ),
+    close: () => client.disconnect(),
+  }
+}
+
+const NEXT_TOKEN = "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('INCR', KEYS[2]) end"
+
+/** A plain lock and a counter, which only the present holder can raise. data.js has the check. */
+function textbook(terms) {
+  return redisSemaphore(terms, async (client, resource, { identifier }) => {
+    const token = await client.eval(NEXT_TOKEN, 2, `mutex:${resource}`, `token:${resource}`, identifier)
+    if (!token) throw new Error('The lock was lost')
+    return { 'Textbook-Token': token }
+  })
+}
+
+export const LOCKS = { fencepost, 'redis-semaphore': redisSemaphore, redlock, textbook }

@@ -1,0 +1,48 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { until } from '../../support/processes.ts'
+import { type Fault, WORK_MS } from './fault.ts'
+import { dropping } from './links.ts'
+
+/** Long enough for a lease to outlive the election. */
+const TTL_MS = 3000
+
+export const FAILOVER_FAULTS: Record<string, Fault> = {
+  failover: {
+    about: 'Replication is cut, a lock is granted, the primary is killed, and Sentinel promotes the replica',
+    needs: ['sentinel'],
+    terms: { ttlMs: TTL_MS, recoveryMs: TTL_MS + 2000 },
+    once: true,
+    async strike({ stage, resume, attempt, healed }) {
+      const [primary, replica] = stage.sentinel.nodes
+      await primary.call('acl', 'setuser', 'default', '-psync', '-sync')
+      await primary.call('client', 'kill', 'type', 'replica')
+      resume()
+      const unreplicated = await stage.catch('holder', attempt.resource)
+      await primary.kill()
+      await until('the promotion', async () => (await replica.call('role'))[0] === 'master')
+      healed()
+      // The holder goes on as soon as another has written, or when nobody could.
+      const since = stage.now()
+      const isRival = ({ resource, endedAt }) => resource === attempt.resource && endedAt > since
+      for (let i = 0; i < 10 && !stage.attempts.some(isRival); i++) await sleep(WORK_MS)
+      unreplicated?.resume()
+    },
+  },
+  'isolated-primary': {
+    about:
+      'Sentinel promotes the replica; for 2 s, two workers hear no sentinel and stay with the old primary',
+    needs: ['sentinel', 'links'],
+    terms: { recoveryMs: 2500 },
+    once: true,
+    strike: ({ stage, resume }) =>
+      dropping(stage.redisLinks.slice(0, 2).flat(), 'silent', async () => {
+        resume()
+        const promoted = await stage.sentinel.failover()
+        await sleep(2000)
+        // What Sentinel does when it reaches the old primary again.
+        const [old] = stage.sentinel.nodes
+        await old.call('replicaof', '127.0.0.1', promoted.port)
+        for (const type of ['normal', 'pubsub']) await old.call('client', 'kill', 'type', type)
+      }),
+  },
+}
