@@ -1,5 +1,5 @@
 import type { IncomingMessage, RequestListener, ServerResponse } from 'node:http'
-import express, { type NextFunction, type Request, type Response } from 'express'
+import express, { type Request, type Response } from 'express'
 import type { Logger } from 'pino'
 import type { Role } from './access.ts'
 import { problemOf, RequestError } from './problems.ts'
@@ -9,12 +9,16 @@ export const MAX_BODY_BYTES = 128 * 1024
 
 const JSON_HEADERS = { 'Content-Type': 'application/json' }
 
+/**
+ * Express's router and body parser on Node's own requests. An Express application would add helpers to each
+ * request by swapping its prototype, which costs two thirds of the service's throughput.
+ */
 export function createApp(
   routes: Route[],
   authorize: (request: IncomingMessage, role: Role) => void,
   log: Logger,
 ): RequestListener {
-  const app = express().disable('x-powered-by')
+  const router = express.Router({ strict: true, caseSensitive: true })
   const parseJson = express.json({ limit: MAX_BODY_BYTES, inflate: false })
 
   function readBody(request: Request, response: Response): Promise<void> {
@@ -27,7 +31,7 @@ export function createApp(
   }
 
   for (const { method, path, role, headers, answer } of routes) {
-    app[method](path, async (request, response) => {
+    router[method](path, async (request, response) => {
       authorize(request, role)
       if (method === 'post') await readBody(request, response)
       const body = await answer(request)
@@ -36,17 +40,18 @@ export function createApp(
     })
   }
 
-  app.use((request, response) => {
-    const allowed = routes.find(({ path }) => path === request.url.split('?')[0])?.method.toUpperCase()
-    if (!allowed) throw new RequestError('NOT_FOUND', 'There is no such route. /openapi.json lists them')
+  function noRoute(path: string, response: ServerResponse): RequestError {
+    const allowed = routes.find((route) => route.path === path)?.method.toUpperCase()
+    if (!allowed) return new RequestError('NOT_FOUND', 'There is no such route. /openapi.json lists them')
     response.setHeader('Allow', allowed)
-    throw new RequestError('METHOD_NOT_ALLOWED', `This route takes ${allowed}`)
-  })
+    return new RequestError('METHOD_NOT_ALLOWED', `This route takes ${allowed}`)
+  }
 
-  app.use((error: unknown, request: Request, response: Response, _next: NextFunction) => {
-    const problem = problemOf(error)
+  function refuse({ method, url = '' }: IncomingMessage, response: ServerResponse, error: unknown): void {
+    const [path] = url.split('?')
+    const problem = problemOf(error ?? noRoute(path, response))
     const { status, code, detail } = problem
-    const facts = { method: request.method, path: request.url.split('?')[0], status, code }
+    const facts = { method, path, status, code }
     // No body, header or detail of a caller's mistake is logged: any of them may hold a key or a lease's id.
     if (code === 'INTERNAL') log.error({ ...facts, err: error }, 'failed')
     else if (code === 'UNAVAILABLE') log.warn(facts, detail)
@@ -55,8 +60,10 @@ export function createApp(
     if (status === 401) response.setHeader('WWW-Authenticate', 'Bearer')
     if (status === 429 || status === 503) response.setHeader('Retry-After', '1')
     send(response, status, { 'Content-Type': 'application/problem+json' }, JSON.stringify(problem))
-  })
-  return app
+  }
+
+  return (request, response) =>
+    router(request as Request, response as Response, (error?: unknown) => refuse(request, response, error))
 }
 
 function send(response: ServerResponse, status: number, headers: Record<string, string>, body: string): void {

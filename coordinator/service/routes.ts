@@ -14,7 +14,7 @@ export interface Route {
   role: Role
   /** For an answer that is text. Any other is sent as JSON. */
   headers?: Record<string, string>
-  answer(request: Request): unknown
+  answer(request: Pick<Request, 'url' | 'body' | 'socket'>): unknown
 }
 
 export interface Parts {
@@ -67,7 +67,7 @@ function post(path: string, role: Role, answer: Route['answer']): Route {
   return { method: 'post', path, role, answer }
 }
 
-function queryOf({ url }: Request, ...names: string[]): Record<string, string> {
+function queryOf({ url }: { url: string }, ...names: string[]): Record<string, string> {
   const query = Object.fromEntries(new URL(url, 'http://localhost').searchParams)
   checkOptionNames(query, names)
   return query

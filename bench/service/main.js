@@ -1,0 +1,18 @@
+// node bench/service/main.js [cycles] [commands] [listing]
+import { commands } from './commands.js'
+import { cycles } from './cycles.js'
+import { listing } from './listing.js'
+import { startRedis } from './support.js'
+
+const SECTIONS = { cycles, commands, listing }
+const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SECTIONS)
+
+for (const name of names) {
+  if (!SECTIONS[name]) throw new Error(`The sections are: ${Object.keys(SECTIONS).join(', ')}`)
+  const redis = await startRedis()
+  try {
+    await SECTIONS[name](redis)
+  } finally {
+    await redis.stop()
+  }
+}

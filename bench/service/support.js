@@ -1,0 +1,37 @@
+import { spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { fileURLToPath } from 'node:url'
+import { register } from 'tsx/esm/api'
+
+const typescript = register({ namespace: 'bench' })
+const support = (name) => typescript.import(`../../test/support/${name}.ts`, import.meta.url)
+const { start, stop, until } = await support('processes')
+export const { startRedis } = await support('redis')
+export const { startEtcd } = await support('etcd')
+
+export const CLI = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url))
+
+/** `fencepost serve` with its default settings, in a process of its own. */
+export async function startServe(redis) {
+  const child = start(process.execPath, [CLI, 'serve', '--redis', redis.url, '--port', '0'])
+  const [, url] = await until('the service', () => /"url":"(.*?)"/.exec(child.output))
+  return { url, stop: () => stop(child) }
+}
+
+export const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1]
+
+/** Milliseconds from starting a program to its successful end. */
+export async function timeProgram(file, ...args) {
+  const startedAt = performance.now()
+  const child = spawn(file, args, { stdio: ['ignore', 'pipe', 'inherit'] })
+  child.stdout.resume()
+  const [code] = await once(child, 'close')
+  if (code !== 0) throw new Error(`${args.join(' ')} exited with ${code}`)
+  return performance.now() - startedAt
+}
+
+export async function medianOf(runs, measure) {
+  const times = []
+  while (times.length < runs) times.push(await measure())
+  return Math.round(median(times))
+}
