@@ -1,0 +1,94 @@
+// Takes a guarded request through its turn, which lasts for as long as the upstream may be working on it.
+import type { IncomingMessage, ServerResponse } from 'node:http'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { FENCE_HEADER } from '../../protocol/fence.ts'
+import { OutcomeUnknownError, TurnTimeoutError } from '../../protocol/refusals.ts'
+import { createGuard, type Guard } from '../guard.ts'
+import { checkOptions, type GuardOptions } from '../options.ts'
+import type { Body } from './body.ts'
+import { type Answer, sendAnswer, type Upstream } from './upstream.ts'
+
+/** The guard gives up on its store this long after `waitMs`, if the process is running. */
+const LATE_MS = 1000
+
+export interface GuardedRequest {
+  req: IncomingMessage
+  res: ServerResponse
+  resources: string[]
+  readOnly: boolean
+  body: Body
+}
+
+export class Guarded {
+  readonly #guard: Guard
+  readonly #upstream: Upstream
+  readonly #waitMs: number
+  readonly #maxTurnMs: number
+  readonly #onKeep: (resources: string[], forMs: number) => void
+
+  constructor(
+    options: GuardOptions<unknown>,
+    upstream: Upstream,
+    onKeep: (resources: string[], forMs: number) => void,
+  ) {
+    const { waitMs, maxTurnMs } = checkOptions(options)
+    this.#guard = createGuard(options)
+    this.#upstream = upstream
+    this.#waitMs = waitMs
+    this.#maxTurnMs = maxTurnMs
+    this.#onKeep = onKeep
+  }
+
+  /** Settles when the client can be answered. That is after the turn has ended, unless it is kept. */
+  async serve({ req, res, resources, readOnly, body }: GuardedRequest): Promise<void> {
+    const arrival = performance.now()
+    let asking: Promise<Answer> | undefined
+    let isFenced = false
+
+    const turn = new Promise((answerNow, refuse) => {
+      const work = async ({ token }: { token: unknown }) => {
+        const start = performance.now()
+        // The client left during the wait. There is no work to protect yet.
+        if (req.socket.destroyed) return
+        // Only a frozen process gets here so late, and the store may have passed its turn on since.
+        if (start - arrival > this.#waitMs + LATE_MS) throw new TurnTimeoutError('The turn came too late')
+
+        isFenced = token !== undefined
+        asking = this.#upstream.ask(req, body, readOnly, this.#maxTurnMs)
+        if (await isKnown(asking, readOnly)) return
+        answerNow(undefined)
+        await this.#keep(resources, start)
+      }
+      this.#guard.run(resources, req.headers, work, { readOnly }).then(answerNow, refuse)
+    })
+    try {
+      await turn
+    } catch (refusal) {
+      asking?.then(({ response }) => response.destroy()).catch(() => {})
+      throw refusal
+    }
+    if (!asking) return
+
+    const answer = await asking
+    const { headers } = answer.response
+    // A fenced read that a cache answers raises no mark.
+    if (isFenced) headers['cache-control'] = 'no-store'
+    else headers.vary = headers.vary ? `${headers.vary}, ${FENCE_HEADER}` : FENCE_HEADER
+    sendAnswer(res, answer)
+  }
+
+  /** The wait does not hold the process up. A turn that is never ended lapses in the store. */
+  async #keep(resources: string[], start: number): Promise<void> {
+    const forMs = Math.max(0, Math.ceil(start + this.#maxTurnMs - performance.now()))
+    this.#onKeep(resources, forMs)
+    await sleep(forMs, undefined, { ref: false })
+  }
+}
+
+/** 502 and 504 come from a gateway behind this one, which has lost sight of the write itself. */
+function isKnown(asking: Promise<Answer>, readOnly: boolean): Promise<boolean> {
+  return asking.then(
+    ({ response }) => readOnly || (response.statusCode !== 502 && response.statusCode !== 504),
+    (refusal) => !(refusal instanceof OutcomeUnknownError),
+  )
+}

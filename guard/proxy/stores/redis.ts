@@ -1,0 +1,27 @@
+import { Redis } from 'ioredis'
+import { redisStore } from '../../stores/redis.ts'
+import type { OwnedStore } from './open.ts'
+
+const CONNECT_MS = 5000
+
+export async function openRedis(url: string): Promise<OwnedStore> {
+  const redis = new Redis(url, { lazyConnect: true, connectTimeout: CONNECT_MS })
+  // The cause of a failed connection comes as an event. Later ones are reported by the requests they fail.
+  await new Promise((resolve, reject) => {
+    setTimeout(reject, CONNECT_MS, new Error(`no answer in ${CONNECT_MS} ms`)).unref()
+    redis.on('error', reject).connect().then(resolve, reject)
+  }).catch((error) => {
+    redis.disconnect()
+    throw error
+  })
+
+  const store = redisStore(redis)
+  return {
+    close: async () => redis.disconnect(),
+    async begin(claim) {
+      const transaction = await store.begin(claim)
+      // Redis could undo its own commands, but not the work upstream.
+      return { tx: undefined, rollsBack: false, end: (keep) => transaction.end(keep) }
+    },
+  }
+}

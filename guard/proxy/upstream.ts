@@ -1,0 +1,125 @@
+// Talks to the API behind the proxy, and tells a failure that changed nothing from one that may have.
+import { Agent, type IncomingMessage, type ServerResponse } from 'node:http'
+import { Agent as TlsAgent } from 'node:https'
+import { finished, Readable, Writable } from 'node:stream'
+import { createProxyServer } from 'httpxy'
+import { InvalidArgumentError } from '../../protocol/errors.ts'
+import { OutcomeUnknownError, type Refusal } from '../../protocol/refusals.ts'
+import type { Body } from './body.ts'
+import { UpstreamUnavailableError } from './refusals.ts'
+
+/** The upstream's response, with as much of its body as has been read. */
+export interface Answer {
+  response: IncomingMessage
+  chunks: Buffer[]
+}
+
+/** A write sent just as the upstream closes an idle connection has an unknown outcome. So we close first. */
+const IDLE_CONNECTION_MS = 1000
+/** A write's work is over when its response is, or when this much of it has come. */
+const HELD_RESPONSE_BYTES = 2 ** 20
+/** Each of these would let a request reach a path that the proxy never saw. */
+const DETOUR_HEADER = /^(?:upgrade|script[-_]name|x[-_](?:original|rewrite)[-_]url)$/
+const HOP_HEADERS = ['connection', 'keep-alive', 'transfer-encoding', 'trailer', 'expect']
+
+export class Upstream {
+  readonly origin: string
+  readonly #agent: Agent
+  readonly #proxy
+
+  constructor(url: string) {
+    const target = parseOrigin(url)
+    const isTls = target.protocol === 'https:'
+    const options = { keepAlive: true, timeout: IDLE_CONNECTION_MS }
+    this.origin = target.origin
+    this.#agent = isTls ? new TlsAgent(options) : new Agent(options)
+    // A certificate is checked against the Host header.
+    this.#proxy = createProxyServer({ target, agent: this.#agent, xfwd: true, changeOrigin: isTls })
+    this.#proxy.on('proxyRes', (response, _, res) => res.emit('answer', response))
+  }
+
+  /** Streams a request that needs no turn, both ways. */
+  async pass(req: IncomingMessage, res: ServerResponse, isRead: boolean): Promise<void> {
+    dropDetours(req)
+    await this.#proxy.web(req, res).catch((error) => {
+      throw refusalFor(error, isRead)
+    })
+  }
+
+  /**
+   * Resolves when the upstream's work is over. httpxy cancels a request whose client hangs up, but the
+   * work would run on unseen. So it is given a stand-in for the client, which stays until `timeoutMs`.
+   */
+  ask(req: IncomingMessage, body: Body, isRead: boolean, timeoutMs: number): Promise<Answer> {
+    const client = new Writable()
+    const timer = setTimeout(() => client.destroy(new Error(`no answer in ${timeoutMs} ms`)), timeoutMs)
+    return new Promise<Answer>((resolve, reject) => {
+      client.on('answer', (response) => collect(response, isRead ? 0 : HELD_RESPONSE_BYTES, resolve))
+      this.#proxy
+        .web(replay(req, body), client as ServerResponse, { selfHandleResponse: true })
+        .then(() => Promise.reject(new Error('its response was cut short')))
+        .catch((error) => reject(refusalFor(error, isRead)))
+    }).finally(() => clearTimeout(timer))
+  }
+
+  close(): void {
+    this.#agent.destroy()
+  }
+}
+
+export function sendAnswer(res: ServerResponse, { response, chunks }: Answer): void {
+  for (const name of HOP_HEADERS) delete response.headers[name]
+  res.writeHead(response.statusCode as number, response.headers)
+  if (response.readableEnded) return void res.end(chunks.length > 1 ? Buffer.concat(chunks) : chunks[0])
+  for (const chunk of chunks) res.write(chunk)
+  response.pipe(res)
+  finished(response, (error) => error && res.destroy())
+  finished(res, () => response.destroy())
+}
+
+function collect(response: IncomingMessage, maxBytes: number, done: (answer: Answer) => void): void {
+  const answer: Answer = { response, chunks: [] }
+  if (maxBytes === 0) return void done(answer)
+  let bytes = 0
+  const add = (chunk: Buffer) => {
+    answer.chunks.push(chunk)
+    bytes += chunk.length
+    if (bytes < maxBytes) return
+    response.pause().off('data', add)
+    done(answer)
+  }
+  response.on('data', add).on('end', () => done(answer))
+}
+
+/** A copy of a request that has been read, on a connection that is never lost. */
+function replay(req: IncomingMessage, { chunks, bytes }: Body): IncomingMessage {
+  dropDetours(req)
+  const { method, url, headers } = req
+  for (const name of HOP_HEADERS) delete headers[name]
+  if (bytes > 0 || method !== 'GET') headers['content-length'] = String(bytes)
+  const socket = { writable: true, remoteAddress: req.socket.remoteAddress }
+  const copy = new Readable()
+  for (const chunk of chunks) copy.push(chunk)
+  copy.push(null)
+  return Object.assign(copy, { method, url, headers, socket, connection: socket }) as IncomingMessage
+}
+
+function dropDetours({ headers }: IncomingMessage): void {
+  for (const name in headers) if (DETOUR_HEADER.test(name)) delete headers[name]
+}
+
+function refusalFor(error: NodeJS.ErrnoException, isRead: boolean): Refusal {
+  const cause = error instanceof AggregateError ? error.errors[0] : error
+  const neverSent = cause.syscall === 'connect' || cause.syscall === 'getaddrinfo'
+  const reason = `The upstream failed (${cause.code ?? cause.message})`
+  return isRead || neverSent
+    ? new UpstreamUnavailableError(`${reason}. Nothing was done`, { cause })
+    : new OutcomeUnknownError(`${reason}. The write may or may not take effect`, { cause })
+}
+
+/** The error never shows the URL, as it may hold a password. */
+function parseOrigin(text: string): URL {
+  const url = URL.parse(text)
+  if (url && /^https?:$/.test(url.protocol) && url.href === `${url.origin}/`) return url
+  throw new InvalidArgumentError('The upstream must read http[s]://host[:port], with no path and no login')
+}
