@@ -110,15 +110,18 @@ export class Stage {
    */
   async catch(point: string, resource: string) {
     const trap = String(++traps)
-    const api = this.apis[traps % this.apis.length]
-    api.tell('setTrap', { trap, point, resource })
+    const resume = ({ actor }, orders = {}) => actor.tell('resume', { trap, ...orders })
+    for (const api of this.apis) api.tell('setTrap', { trap, point, resource })
     const caught = await new Promise((resolve) => {
-      this.#traps.set(trap, resolve)
+      this.#traps.set(trap, (first) => {
+        this.#traps.set(trap, resume)
+        resolve(first)
+      })
       setTimeout(resolve, CATCH_MS).unref()
     })
-    const resume = ({ actor }, orders = {}) => actor.tell('resume', { trap, ...orders })
+    // Each instance has the trap, and only the first catch is kept.
     this.#traps.set(trap, resume)
-    api.tell('clearTrap', trap)
+    for (const api of this.apis) api.tell('clearTrap', trap)
     return caught && { ...caught, resume: (orders?) => resume(caught, orders) }
   }
 
