@@ -77,6 +77,18 @@ export class OutcomeUnknownError extends Refusal {
   readonly status = 503
 }
 
+/** The work outlasted `maxTurnMs`, and its transaction was rolled back. */
+export class TurnExpiredError extends Refusal {
+  readonly code = 'TURN_EXPIRED'
+  readonly status = 503
+}
+
+/** The work reported success after swallowing an error that had already doomed its writes. */
+export class TransactionAbortedError extends Refusal {
+  readonly code = 'TRANSACTION_ABORTED'
+  readonly status = 500
+}
+
 /** A refusal from a guard that is newer than this holder. */
 class OtherRefusal extends Refusal {
   readonly code: string
@@ -100,8 +112,12 @@ const BY_CODE = new Map(
     StoreUnavailableError,
     TurnTimeoutError,
     OutcomeUnknownError,
+    TurnExpiredError,
+    TransactionAbortedError,
   ].map((Class) => [new Class('').code as string, Class]),
 )
+
+export const REFUSAL_CODES: readonly string[] = ['STALE_TOKEN', ...BY_CODE.keys()]
 
 /** Rebuilds a refusal on the holder's side, from the response's status, headers and problem `detail`. */
 export function refusalFrom(code: string, status: number, mark: number, message: string): Refusal {

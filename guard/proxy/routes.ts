@@ -47,7 +47,9 @@ export function createRouter(routeTexts: readonly string[], openTexts: readonly 
     if (openTexts.includes(path)) return 'open'
 
     const found = find(path)
-    if (find(folded)?.route !== found?.route) throw ambiguous()
+    const alike = find(folded)
+    if (alike && alike.route !== found?.route && alike.path.length > fold(found?.path ?? '').length)
+      throw ambiguous()
     if (found) return resourcesOf(found.route, found.params)
     // Rails and others serve /orders as /orders.json too.
     if (find(folded.replace(/\.\w+\/?$/, ''))) throw ambiguous()
@@ -79,14 +81,16 @@ function parseRoute(text: string): Route {
   if (tokens.some(({ type }) => type === 'group'))
     throw new Error('write a parameter as :name, not in braces')
 
+  const has = (name: string) => tokens.some((token) => 'name' in token && token.name === name)
   const templates = checkResources(names.split(',').map((name) => name.trim()))
   for (const template of templates) {
     for (const [placeholder, name] of template.matchAll(PLACEHOLDER)) {
-      if (!tokens.some((token) => 'name' in token && token.name === name)) {
-        throw new Error(`the path has no parameter for ${placeholder}`)
-      }
+      if (!has(name)) throw new Error(`the path has no parameter for ${placeholder}`)
     }
     if (/[{}]/.test(template.replace(PLACEHOLDER, ''))) throw new Error('a brace is not paired')
+    // It would be one resource for every path, and match no lock.
+    const [, bare] = /::(\w+)$/.exec(template) ?? []
+    if (has(bare)) throw new Error(`in a resource, write {${bare}}`)
   }
   const head = 'value' in tokens[0] ? tokens[0].value : ''
   const isRoot = head === '/' && tokens.length === 1

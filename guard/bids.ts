@@ -1,0 +1,95 @@
+// Reads a request's fences, and makes every check that needs no store.
+import { timingSafeEqual } from 'node:crypto'
+import { invalid } from '../protocol/errors.ts'
+import { FENCE_HEADER, type Fence, parseFences, signatureOf } from '../protocol/fence.ts'
+import {
+  BadSignatureError,
+  FenceRequiredError,
+  ImplausibleTokenError,
+  MalformedFenceError,
+  ReadOnlyFenceError,
+  WrongResourceError,
+} from '../protocol/refusals.ts'
+import { isPlausible } from '../protocol/token.ts'
+import type { Settings } from './options.ts'
+import type { Bid } from './rule.ts'
+
+/** Node's `req.headers`, a fetch `Headers`, `lease.headers()`, or a queue message's headers. */
+export type HeaderSource = { get(name: string): unknown } | Readonly<Record<string, unknown>>
+
+const HEADER_KEY = FENCE_HEADER.toLowerCase()
+const MAX_EXTERNAL_TOKEN = 2n ** 63n - 1n
+
+/** One bid per resource, or none for an unfenced request that `require` lets in. */
+export function bidsOf(
+  resources: readonly string[],
+  headers: HeaderSource,
+  readOnly: boolean,
+  { require, issuer, secrets }: Settings,
+): Bid[] | undefined {
+  const header = fenceHeader(headers)
+  if (header === undefined) {
+    if (require === 'none' || (require === 'writes' && readOnly)) return undefined
+    throw fenceRequired(resources, readOnly)
+  }
+  if (issuer === 'external') return resources.map(() => externalBid(header))
+
+  const fences = parseFences(header)
+  return resources.map((resource) => {
+    const fence = fences.find((fence) => fence.resource === resource)
+    if (!fence) {
+      const opened = listOf(fences.map((fence) => fence.resource))
+      throw new WrongResourceError(`This request needs a fence for "${resource}", but has one for ${opened}`)
+    }
+    if (secrets) checkSignature(fence, secrets)
+    if (fence.mode === 'shared' && !readOnly) {
+      throw new ReadOnlyFenceError(`A shared lease on "${resource}" cannot write. Take an exclusive one`)
+    }
+    if (!isPlausible(fence.token)) {
+      throw new ImplausibleTokenError(`Token ${fence.token} is more than 24 hours ahead of the guard's clock`)
+    }
+    return { token: BigInt(fence.token), leaseId: fence.leaseId, mode: fence.mode }
+  })
+}
+
+export function listOf(resources: readonly string[]): string {
+  const shown = resources.slice(0, 3).map((resource) => `"${resource}"`)
+  return shown.join(', ') + (resources.length > 3 ? ` and ${resources.length - 3} more` : '')
+}
+
+function fenceHeader(headers: HeaderSource): string | undefined {
+  if (typeof headers !== 'object' || headers === null) throw invalid('headers', 'an object', headers)
+  const value =
+    typeof headers.get === 'function'
+      ? (headers.get(HEADER_KEY) ?? headers.get(FENCE_HEADER))
+      : ((headers as Record<string, unknown>)[HEADER_KEY] ??
+        Object.entries(headers).find(([name]) => name.toLowerCase() === HEADER_KEY)?.[1])
+  // String() also joins a repeated header with commas, and decodes a Kafka header's Buffer.
+  return value === undefined || value === null ? undefined : String(value)
+}
+
+function fenceRequired(resources: readonly string[], readOnly: boolean): FenceRequiredError {
+  const advice = readOnly
+    ? ". Reads are fenced too, so that no stale write can land between a holder's read and its write. To let browsing reads through, give the guard require: 'writes'"
+    : ''
+  return new FenceRequiredError(
+    `Lock ${listOf(resources)} and send the lease's ${FENCE_HEADER} header${advice}`,
+  )
+}
+
+function checkSignature(fence: Fence, secrets: readonly string[]): void {
+  if (!fence.signature)
+    throw new BadSignatureError("The fence is not signed. Give the coordinator the guard's secret")
+  const given = Buffer.from(fence.signature)
+  if (!secrets.some((secret) => timingSafeEqual(given, Buffer.from(signatureOf(fence, secret))))) {
+    throw new BadSignatureError("The fence's signature matches none of the guard's secrets")
+  }
+}
+
+/** An external issuer never repeats a token, so equal tokens count as one lease. */
+function externalBid(header: string): Bid {
+  if (!/^\d{1,19}$/.test(header) || BigInt(header) > MAX_EXTERNAL_TOKEN) {
+    throw new MalformedFenceError(`${FENCE_HEADER} must be a whole number from 0 to ${MAX_EXTERNAL_TOKEN}`)
+  }
+  return { token: BigInt(header), leaseId: 'external', mode: 'exclusive' }
+}

@@ -1,0 +1,62 @@
+// The guard's metrics. No label holds a resource's name, so the number of series is fixed.
+import { Counter, Gauge, Histogram, type Registry } from 'prom-client'
+import { REFUSAL_CODES } from '../protocol/refusals.ts'
+
+export interface Metrics {
+  decisions: Counter<'outcome'>
+  unfenced: Counter
+  turnWait: Histogram
+  storeErrors: Counter
+  /** When each turn in progress began, oldest first, on the clock of `performance.now()`. */
+  turns: Map<object, number>
+}
+
+const DECISIONS = 'fencepost_guard_decisions_total'
+
+/** Keyed by a metric and not by its registry, so that `registry.clear()` starts afresh. */
+const registered = new WeakMap<object, Metrics>()
+
+/** Guards on one registry share one set of metrics. */
+export function metricsOn(registry: Registry): Metrics {
+  const existing = registered.get(registry.getSingleMetric(DECISIONS) ?? registry)
+  if (existing) return existing
+
+  const registers = [registry]
+  const metrics: Metrics = {
+    turns: new Map(),
+    decisions: new Counter({
+      name: DECISIONS,
+      help: "Guarded requests, by outcome: admitted, or the refusal's code",
+      labelNames: ['outcome'],
+      registers,
+    }),
+    unfenced: new Counter({
+      name: 'fencepost_guard_unfenced_requests_total',
+      help: 'Requests let in without a fence',
+      registers,
+    }),
+    turnWait: new Histogram({
+      name: 'fencepost_guard_turn_wait_seconds',
+      help: "Time from a request's arrival to the start of its turn",
+      buckets: [0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 5, 10],
+      registers,
+    }),
+    storeErrors: new Counter({
+      name: 'fencepost_guard_store_errors_total',
+      help: 'Store operations that failed or got no answer',
+      registers,
+    }),
+  }
+  new Gauge({
+    name: 'fencepost_guard_oldest_turn_seconds',
+    help: 'Age of the oldest turn in progress',
+    registers,
+    collect() {
+      const [since] = metrics.turns.values()
+      this.set(since === undefined ? 0 : (performance.now() - since) / 1000)
+    },
+  })
+  for (const code of ['admitted', ...REFUSAL_CODES]) metrics.decisions.inc({ outcome: code.toLowerCase() }, 0)
+  registered.set(metrics.decisions, metrics)
+  return metrics
+}

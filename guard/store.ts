@@ -1,0 +1,69 @@
+// What a guard asks of a store. A store keeps marks and locks them; it never judges a fence.
+import { InvalidArgumentError } from '../protocol/errors.ts'
+import type { Mark } from './rule.ts'
+
+export type Issuer = 'fencepost' | 'external'
+
+/** A store that answers without a promise costs the guard no timer, and holds back no response. */
+export interface Store<Tx = unknown> {
+  /**
+   * Locks the marks of `claim.resources` against other processes, passes them to `claim.admit`, and saves
+   * what that returns. If anything throws, it unlocks them and throws the same. The guard has already
+   * made requests within this process take turns.
+   */
+  begin(claim: Claim): Transaction<Tx> | Promise<Transaction<Tx>>
+}
+
+export interface Claim {
+  /** Distinct and sorted. Empty for an unfenced read under `require: 'writes'`, which locks nothing. */
+  readonly resources: readonly string[]
+  /** A store serves one issuer for life (see `checkIssuer`), and forgets no mark of an external one. */
+  readonly issuer: Issuer
+  /** How long to wait for another process's turn before throwing a TurnTimeoutError. */
+  readonly waitMs: number
+  /** How long other processes must respect this turn if this one freezes. */
+  readonly maxTurnMs: number
+  /** Aborts when the guard gives up on the store or on the work: drop the connection and roll back. */
+  readonly signal: AbortSignal
+  /** One mark per resource in (`floorMark(floor)` for an absent one), one out. Throws if it refuses. */
+  admit(marks: readonly Mark[]): Mark[]
+  /** For a failure that no request waits on, such as pruning's. */
+  report(error: unknown): void
+}
+
+export interface Transaction<Tx> {
+  /** What the work writes through. It must throw once `end` has been called. */
+  readonly tx: Tx
+  /** True if writes through `tx` can be undone. */
+  readonly rollsBack: boolean
+  /**
+   * Called once. Keeps the work's writes or undoes them, keeps the marks either way, and unlocks.
+   * Throws unless all of that is certain.
+   */
+  end(keep: boolean): void | Promise<void>
+}
+
+/** The version of what the stores write. */
+export const FORMAT = '1'
+
+export function formatMark({ high, exclusive, holder }: Mark): string {
+  return `${high}:${exclusive}:${holder}`
+}
+
+export function parseMark(text: string): Mark {
+  const [high, exclusive, holder] = text.split(':')
+  return { high: BigInt(high), holder, exclusive: BigInt(exclusive) }
+}
+
+/** Two issuers' tokens cannot be compared: one's would make all of the other's stale. */
+export function checkIssuer(stored: string, issuer: Issuer): void {
+  if (stored === issuer) return
+  throw new InvalidArgumentError(
+    `This store holds marks of issuer '${stored}', but the guard's is '${issuer}'. Give each issuer its own store`,
+  )
+}
+
+export function checkFormat(stored: string): void {
+  if (stored === FORMAT) return
+  throw new InvalidArgumentError(`This store has format ${stored}, but this Fencepost reads format ${FORMAT}`)
+}
