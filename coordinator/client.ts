@@ -11,6 +11,7 @@ import { Fallback } from './fallback.ts'
 import { Metrics } from './metrics.ts'
 import { Nesting } from './nesting.ts'
 import type { CoordinatorOptions } from './options.ts'
+import { Parties } from './parties.ts'
 import { Partition, type PartitionOwner } from './partition.ts'
 import { Pulse } from './pulse.ts'
 
@@ -26,14 +27,6 @@ export interface CoordinatorEvents {
 
 type Emit = <Name extends keyof CoordinatorEvents>(name: Name, ...args: CoordinatorEvents[Name]) => void
 
-/** A waiter or a hold: what a notice from the script can be addressed to. */
-export interface Party {
-  readonly isHolder: boolean
-  /** "ready", "expired", or "revoked <by> <reason>". */
-  onNotice(notice: string): void
-  onClose(): void
-}
-
 /** What the waiters, holds and leases of one coordinator share. */
 export class Client implements EngineOwner, PartitionOwner {
   readonly id = randomBytes(9).toString('base64url')
@@ -46,14 +39,13 @@ export class Client implements EngineOwner, PartitionOwner {
     this.metrics?.beat(gapMs)
     this.nesting.restIfIdle()
   })
-  /** By serial number. A party's address is "<client id>.<serial>". */
-  readonly parties = new Map<number, Party>()
+  /** A party's address is "<client id>.<serial>". */
+  readonly parties = new Parties()
   readonly partitions: Partition[]
   readonly fallback: Fallback | undefined
   readonly metrics: Metrics | undefined
   readonly #engine: Engine
   readonly #emit: Emit
-  serial = 0
   /** `closing` admits no new wait; `closed` sends nothing more. */
   state: 'open' | 'closing' | 'closed' = 'open'
 
@@ -115,7 +107,7 @@ export class Client implements EngineOwner, PartitionOwner {
   }
 
   onResubscribed(): void {
-    for (const party of this.parties.values()) if (!party.isHolder) party.onNotice('ready')
+    for (const waiter of this.parties.waiters()) waiter.onNotice('ready')
   }
 
   onHealed(): void {

@@ -118,9 +118,9 @@ export class Coordinator extends EventEmitter<CoordinatorEvents> implements Asyn
       while (!isDone() && performance.now() < deadline)
     }
     client.state = 'closing'
-    for (const party of [...client.parties.values()]) if (!party.isHolder) party.onClose()
+    for (const waiter of client.parties.waiters()) waiter.onClose()
     await within(timeoutMs, () => client.nesting.running === 0)
-    for (const party of [...client.parties.values()]) party.onClose()
+    for (const hold of client.parties.holders()) hold.onClose()
     await within(1500, () => client.pulse.work === 0)
     client.close()
   }

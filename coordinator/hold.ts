@@ -1,9 +1,10 @@
 import { decodeWord } from '../protocol/resource.ts'
 import type { Sleeper } from './alarms.ts'
-import type { Client, Party } from './client.ts'
+import type { Client } from './client.ts'
 import { backoffMs, type EngineFailure } from './engines/engine.ts'
 import { LeaseLostError, type LossReason } from './errors.ts'
 import type { Plan } from './options.ts'
+import type { Party } from './parties.ts'
 import type { Operation, Partition } from './partition.ts'
 import { type Place, Release } from './release.ts'
 
@@ -45,7 +46,8 @@ export class Hold implements Grant, Operation, Party, Sleeper {
   loss: LeaseLostError | undefined
   /** Released or handed off. */
   ended = false
-  bucket: Set<Sleeper> | undefined
+  bucket: Sleeper[] | undefined
+  place = 0
   readonly #client: Client
   #validUntil: number
   /** Until its lease begins, a hold is waiting for its fellows: it always renews, and has no limit. */
@@ -67,7 +69,7 @@ export class Hold implements Grant, Operation, Party, Sleeper {
     this.token = token
     this.#validUntil = until
     this.#renewAt = until - (plan.ttlMs * 2) / 3
-    client.parties.set(this.serial, this)
+    client.parties.set(this)
     client.pulse.enter()
     client.fallback?.add(this)
     if (this.partition.engine.missesReplica(this.partition.index)) client.metrics?.count('unacknowledged')
@@ -198,7 +200,7 @@ export class Hold implements Grant, Operation, Party, Sleeper {
     this.ended = true
     if (!this.loss) this.#client.pulse.leave()
     this.#client.alarms.clear(this)
-    this.#client.parties.delete(this.serial)
+    this.#client.parties.delete(this)
     this.#client.fallback?.delete(this)
   }
 

@@ -27,11 +27,9 @@ function register(registry: Registry) {
         this.set([...clients].reduce((sum, client) => sum + read(client), 0))
       },
     })
-  const parties = (client: Client, holders: boolean): number =>
-    [...client.parties.values()].filter((party) => party.isHolder === holders).length
 
-  gauge('held', 'Resources that this process holds.', (client) => parties(client, true))
-  gauge('waiting', 'Resources that this process waits for.', (client) => parties(client, false))
+  gauge('held', 'Resources that this process holds.', (client) => client.parties.holders().length)
+  gauge('waiting', 'Resources that this process waits for.', (client) => client.parties.waiters().length)
   gauge('degraded', 'Coordinators that have fallen back to local locks.', (client) =>
     client.fallback?.active ? 1 : 0,
   )

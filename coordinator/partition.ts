@@ -21,10 +21,12 @@ export const ANSWER_MS = 2000
 
 /**
  * A batch is full at 32 acquires or releases: with 64 callers, Redis then works on one batch while Node works on
- * the other. Renewals are in no hurry and come by the thousand, so they weigh less.
+ * the other. It may grow while more are on their way. Renewals are in no hurry and come by the thousand, so
+ * they weigh less.
  */
-const FULL = 256
-const WEIGHT = 8
+const FULL = 128
+const MAX_GROWTH = 3
+const WEIGHT = 4
 const RENEWAL_WEIGHT = 1
 
 class Batch {
@@ -72,7 +74,7 @@ export class Partition {
     batch.operations.push(operation)
     batch.requests.push(request)
     batch.weight += request === 'renew' ? RENEWAL_WEIGHT : WEIGHT
-    if (batch.weight >= FULL) {
+    if (batch.weight >= FULL * Math.max(1, Math.min(this.#inFlight, MAX_GROWTH))) {
       this.#flush(lane)
     } else if (!this.#flushDue) {
       this.#flushDue = true
@@ -112,10 +114,13 @@ export class Partition {
     if (count === 0) return
     this.#batches[lane] = new Batch()
 
-    const args = [String(this.highestToken), String(Date.now())]
-    for (const operation of operations) args.push(operation.field)
-    for (const operation of operations) args.push(operation.id)
-    for (const request of requests) args.push(request)
+    const words = new Array<string>(3 * count + 1).fill('')
+    for (let i = 0; i < count; i++) {
+      words[i] = operations[i].field
+      words[count + i] = operations[i].id
+      if (i === 0 || requests[i] !== requests[i - 1]) words[2 * count + i] = requests[i]
+    }
+    const args = [String(this.highestToken), String(Date.now()), String(count), words.join('\0')]
 
     const sentAt = performance.now()
     this.#inFlight++

@@ -19,7 +19,8 @@ export class Release implements Operation, Sleeper {
   readonly id: string
   /** False only if Redis, asked once and in time, did not have the entry. Never rejects. */
   readonly wasHeld: Promise<boolean>
-  bucket: Set<Sleeper> | undefined
+  bucket: Sleeper[] | undefined
+  place = 0
   readonly #client: Client
   readonly #partition: Partition
   readonly #request: string

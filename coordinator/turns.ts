@@ -13,7 +13,7 @@ export class Turns {
 
   constructor(client: Client) {
     this.#client = client
-    this.#name = `${client.id}.${++client.serial}`
+    this.#name = `${client.id}.${client.parties.nextSerial()}`
   }
 
   nameOf(resource: string): string {
@@ -56,7 +56,8 @@ class TurnWait implements Wait, Sleeper {
   readonly turn: string
   readonly serial: number
   readonly outcome: Promise<boolean>
-  bucket: Set<Sleeper> | undefined
+  bucket: Sleeper[] | undefined
+  place = 0
   settle!: (taken: boolean) => void
   fail!: (error: unknown) => void
   readonly #client: Client
@@ -65,7 +66,7 @@ class TurnWait implements Wait, Sleeper {
   constructor(client: Client, attempt: Attempt, resource: string, turn: string, queue: Set<TurnWait>) {
     this.resource = resource
     this.turn = turn
-    this.serial = ++client.serial
+    this.serial = client.parties.nextSerial()
     this.#client = client
     this.#deadline = attempt.deadline
     const ending =

@@ -2,10 +2,11 @@ import { InvalidArgumentError } from '../protocol/errors.ts'
 import { decodeWord } from '../protocol/resource.ts'
 import type { Sleeper } from './alarms.ts'
 import type { Attempt } from './attempt.ts'
-import { type Client, fieldOf, type Party } from './client.ts'
+import { type Client, fieldOf } from './client.ts'
 import { backoffMs, type EngineFailure } from './engines/engine.ts'
 import { ClosedError, type Obstacle, QueueFullError, UnavailableError } from './errors.ts'
 import { Hold, validUntil } from './hold.ts'
+import type { Party } from './parties.ts'
 import { ANSWER_MS, type Operation, type Partition } from './partition.ts'
 import { Release } from './release.ts'
 
@@ -33,7 +34,8 @@ export class Waiter implements Operation, Party, Sleeper {
   /** Where the script sends notices, if that is not the lease id. */
   readonly via: string
   partition: Partition
-  bucket: Set<Sleeper> | undefined
+  bucket: Sleeper[] | undefined
+  place = 0
   readonly #client: Client
   readonly #attempt: Attempt
   readonly #request: string
@@ -55,7 +57,7 @@ export class Waiter implements Operation, Party, Sleeper {
     this.#attempt = attempt
     this.resource = resource
     this.field = fieldOf(resource)
-    this.serial = ++client.serial
+    this.serial = client.parties.nextSerial()
     const address = `${client.id}.${this.serial}`
     const { leaseId, waitMs } = attempt.plan
     this.id = leaseId ?? address
@@ -67,7 +69,7 @@ export class Waiter implements Operation, Party, Sleeper {
       this.#resolve = resolve
       this.#reject = reject
     })
-    client.parties.set(this.serial, this)
+    client.parties.set(this)
     client.pulse.enter()
     attempt.begin(this)
     this.#ask(now)
@@ -203,7 +205,7 @@ export class Waiter implements Operation, Party, Sleeper {
   #leave(): void {
     if (this.#ended) return
     this.#end()
-    this.#client.parties.delete(this.serial)
+    this.#client.parties.delete(this)
     this.#withdraw()
   }
 

@@ -39,7 +39,7 @@ export class EmbeddedRedis {
 
   /** For tests: one operation from outside any coordinator, which works during an outage too. */
   async perform(key: string, field: string, request: string): Promise<string> {
-    return (await this.#run(key, ['0', String(Date.now()), field, '-', request], false)).split('\n')[1]
+    return (await this.#run(key, ['0', String(Date.now()), '1', `${field}\0-\0${request}\0`], false)).split('\n')[1]
   }
 
   async #run(key: string, args: string[], mayFail: boolean): Promise<string> {
@@ -50,7 +50,7 @@ export class EmbeddedRedis {
     if (this.down && mayFail) throw new EngineFailure('Redis is unreachable: a simulated outage', true)
 
     const time = String((Date.now() + this.clockOffsetMs) * 1000)
-    const [reply, ...notices] = script(key, args.join('\n'), time).split('\r')
+    const [reply, ...notices] = script(key, args.join('\n').replaceAll('\0', '\t'), time).split('\r')
     for (const notice of notices) this.#owners.get(notice.slice(0, notice.indexOf('.')))?.onNotice(notice)
     return reply
   }

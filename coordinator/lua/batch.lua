@@ -1,8 +1,9 @@
 -- The lock script. It runs a batch of operations on one partition, in order and as one step.
 --
 -- KEYS[1]  the partition: one hash that holds its counter, clock, locks and audit log
--- ARGV     the highest token the caller has seen, the caller's time in ms,
---          then n resources (as fields, "r:<name>"), n lease ids and n requests (see operations.lua)
+-- ARGV     the highest token the caller has seen, the caller's time in ms, n, and the operations: n resources
+--          (as fields, "r:<name>"), n lease ids and n requests (see operations.lua), each ended by a zero byte.
+--          An empty request repeats the one before. One argument costs both sides far less than a hundred.
 -- Reply    lines: "healed" or "-", then one reply per operation, then the audit entries they made
 --
 -- Names and owners arrive percent-encoded, so every value here is plain words.
@@ -21,28 +22,28 @@ local function loadOperations()
 end
 
 local perform, sweep
-local heldUntil, heldSince = {}, {}
+local request, beforeToken, afterToken
 
 for i = 1, count do
-  local field, id, request = ARGV[2 + i], ARGV[2 + count + i], ARGV[2 + 2 * count + i]
-  local stored = fields[field]
-  if not stored and heldUntil[request] == nil then
-    local terms, ttlMs = match(request, '^acquire %d+ (%S+ (%d+) .*)')
-    heldUntil[request] = terms and ' held ' .. digits(now + ttlMs) .. ' ' or false
-    heldSince[request] = terms and ' ' .. nowText .. ' ' .. terms
+  local field, id = batch[i], batch[count + i]
+  if batch[2 * count + i] ~= '' then
+    request = batch[2 * count + i]
+    local terms, ttlMs = match(request, '^acquire %d+ ([^ ]+ (%d+) .*)')
+    beforeToken = terms and ' held ' .. digits(now + ttlMs) .. ' '
+    afterToken = terms and ' ' .. nowText .. ' ' .. terms
   end
+  local stored = changes[field]
+  if stored == nil then stored = loaded[i + 1] end
 
   -- Two shortcuts for a lease that has its resource to itself: write its entry, and delete it.
-  if not stored and heldUntil[request] then
+  if not stored and beforeToken then
     local token = mint()
-    put(field, id .. heldUntil[request] .. token .. heldSince[request])
-    replies[i + 1] = token
-  elseif request == 'release' and stored and find(stored, id .. ' ', 1, true) == 1 then
-    put(field, false)
-    replies[i + 1] = 'released'
+    changes[field], replies[i + 1] = id .. beforeToken .. token .. afterToken, token
+  elseif stored and request == 'release' and sub(stored, 1, #id + 1) == id .. ' ' then
+    changes[field], replies[i + 1] = false, 'released'
   else
     if not perform then perform, sweep = loadOperations() end
-    replies[i + 1] = perform(field, id, request)
+    replies[i + 1] = perform(field, stored, id, request)
   end
 end
 
@@ -51,7 +52,7 @@ if now >= sweepAt then
   sweepAt = sweep()
 end
 
-saveState()
-commit()
-replies[1] = healed and 'healed' or '-'
+-- Every call writes the state, even one that changes nothing else, so a WAIT behind it has a write to cover.
+commit(encodeState())
+if healed then replies[1] = 'healed' end
 return table.concat(replies, '\n')

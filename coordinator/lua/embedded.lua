@@ -58,6 +58,17 @@ local function call(command, ...)
 end
 redis = { call = call, pcall = call, error_reply = error }
 
+-- The operations arrive with tabs for zero bytes, which do not cross into WebAssembly.
+struct = {}
+function struct.unpack(_, text)
+  local words, n = {}, 0
+  for word in string.gmatch(text, '([^\t]*)\t') do
+    n = n + 1
+    words[n] = word
+  end
+  return table.unpack(words)
+end
+
 local script = assert(load(source, '=batch'))
 
 return function(key, lines, microseconds)

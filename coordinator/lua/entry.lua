@@ -13,18 +13,22 @@
 local NONE = '-'
 
 local function get(field)
-  if fields[field] == nil then fields[field] = redis.call('HGET', key, field) end
-  return fields[field]
+  if changes[field] ~= nil then return changes[field] end
+  return redis.call('HGET', key, field)
+end
+
+local function put(field, text)
+  changes[field] = text
 end
 
 local function setTerms(entry, terms)
   entry.terms = terms
-  entry.kind, entry.ttlMs, entry.maxHoldMs, entry.via, entry.owner = match(terms, '^(%S+) (%S+) (%S+) (%S+) (%S+)$')
+  entry.kind, entry.ttlMs, entry.maxHoldMs, entry.via, entry.owner = match(terms, '^([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+)$')
   return entry
 end
 
 local function decode(text, previous, following)
-  local id, state, deadline, token, since, terms = match(text, '^(%S+) (%S+) (%S+) (%S+) (%S+) (.*)')
+  local id, state, deadline, token, since, terms = match(text, '^([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) (.*)')
   local entry = {
     id = id, state = state, deadline = deadline + 0, token = token, since = since,
     previous = previous, next = following,
@@ -33,23 +37,24 @@ local function decode(text, previous, following)
 end
 
 local function encode(entry)
-  return format('%s %s %.0f %s %s %s', entry.id, entry.state, entry.deadline, entry.token, entry.since, entry.terms)
+  return entry.id .. ' ' .. entry.state .. ' ' .. digits(entry.deadline) .. ' ' .. entry.token .. ' '
+    .. entry.since .. ' ' .. entry.terms
 end
 
 local function isHeader(text)
   return string.byte(text) == 42
 end
 
-local function open(field)
+-- `text` is what the field holds now.
+local function open(field, text)
   local lock = {
-    field = field, name = string.sub(field, 3), entries = {}, touched = {},
+    field = field, name = sub(field, 3), entries = {}, touched = {},
     first = NONE, firstWaiter = NONE, last = NONE, holders = 0, waiters = 0, kind = NONE, due = 0,
   }
-  local text = get(field)
   if text and isHeader(text) then
     local holders, waiters, due
     lock.first, lock.firstWaiter, lock.last, holders, waiters, lock.kind, due =
-      match(text, '^%* (%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+)')
+      match(text, '^%* ([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+)')
     lock.holders, lock.waiters, lock.due, lock.listed = holders + 0, waiters + 0, due + 0, true
   elseif text then
     local entry = decode(text, NONE, NONE)
@@ -68,7 +73,7 @@ local function read(lock, id)
   if lock.entries[id] == nil then
     local text = lock.listed and id ~= NONE and get(entryField(lock, id))
     if text then
-      local previous, following, rest = match(text, '^(%S+) (%S+) (.*)')
+      local previous, following, rest = match(text, '^([^ ]+) ([^ ]+) (.*)')
       text = decode(rest, previous, following)
     end
     lock.entries[id] = text or false
@@ -110,6 +115,6 @@ local function save(lock)
       put(entryField(lock, id), entry and entry.previous .. ' ' .. entry.next .. ' ' .. encode(entry))
     end
   end
-  put(lock.field, lone and encode(lone) or listed and format('* %s %s %s %d %d %s %.0f',
-    lock.first, lock.firstWaiter, lock.last, lock.holders, lock.waiters, lock.kind, lock.due))
+  put(lock.field, lone and encode(lone) or listed and format('* %s %s %s %d %d %s %s',
+    lock.first, lock.firstWaiter, lock.last, lock.holders, lock.waiters, lock.kind, digits(lock.due)))
 end

@@ -23,8 +23,8 @@ local function scan(cursor, size, visit)
   local page = redis.call('HSCAN', key, cursor, 'COUNT', size)
   for i = 1, #page[2], 2 do
     local field = page[2][i]
-    if fields[field] == nil then fields[field] = page[2][i + 1] end
-    if fields[field] then visit(field, fields[field]) end
+    local text = changes[field] == nil and page[2][i + 1] or changes[field]
+    if text then visit(field, text) end
   end
   return page[1]
 end
@@ -40,8 +40,8 @@ function verbs.list(_, _, cursor)
   local parts = { '', nowText }
   parts[1] = scan(cursor, PAGE, function(field, text)
     if string.byte(field) ~= 114 then return end -- "r"
-    parts[#parts + 1] = isHeader(text) and describe(open(field), SHOWN_IN_LIST)
-      or string.sub(field, 3) .. ' 1 0,' .. text
+    parts[#parts + 1] = isHeader(text) and describe(open(field, text), SHOWN_IN_LIST)
+      or sub(field, 3) .. ' 1 0,' .. text
   end)
   return table.concat(parts, '|')
 end
@@ -49,7 +49,7 @@ end
 -- revoke <token> <by> <reason>: ends the hold with that token, among those that inspect shows.
 -- "revoked", or "gone".
 function verbs.revoke(lock, _, words)
-  local token, by, reason = match(words, '^(%S+) (%S+) (%S+)$')
+  local token, by, reason = match(words, '^([^ ]+) ([^ ]+) ([^ ]+)$')
   advance(lock)
   local id = lock.first
   for _ = 1, SHOWN do
@@ -69,7 +69,7 @@ end
 
 -- note <type> <token> <owner> <reason>: an audit entry for what only the caller knows.
 function verbs.note(lock, _, words)
-  local type, token, owner, reason = match(words, '^(%S+) (%S+) (%S+) (%S+)$')
+  local type, token, owner, reason = match(words, '^([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+)$')
   audit(type, lock.name, token, owner, NONE, reason)
   return 'noted'
 end
@@ -86,15 +86,15 @@ local function sweep()
   local found = false
   callerId, callerOwner = nil, nil
   local cursor = scan(get('cursor') or '0', PAGE / 4, function(field, text)
-    local name, id = match(field, '^e:(%S+) (%S+)$')
-    local deadline = name and match(text, '^%S+ %S+ %S+ %S+ (%d+)')
+    local name, id = match(field, '^e:([^ ]+) ([^ ]+)$')
+    local deadline = name and match(text, '^[^ ]+ [^ ]+ [^ ]+ [^ ]+ (%d+)')
     if not name and string.byte(field) == 114 and not isHeader(text) then
-      name, id, deadline = string.sub(field, 3), match(text, '^(%S+) %S+ (%d+)')
+      name, id, deadline = sub(field, 3), match(text, '^([^ ]+) [^ ]+ (%d+)')
     end
     if not name or deadline + 0 > now then return end
     found = true
     if budget <= 0 then return end
-    local lock = open('r:' .. name)
+    local lock = open('r:' .. name, get('r:' .. name))
     expire(lock, read(lock, id))
     advance(lock)
     save(lock)

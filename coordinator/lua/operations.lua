@@ -84,7 +84,7 @@ end
 -- resume <old lease id> <terms>: swaps a hold for one with a new id and token, and the same deadline.
 -- "<token> <ms left>", or "gone".
 function verbs.resume(lock, id, words)
-  local oldId, terms = match(words, '^(%S+) (.*)')
+  local oldId, terms = match(words, '^([^ ]+) (.*)')
   local entry, old = liveEntry(lock, id), liveEntry(lock, oldId)
   if not entry then
     entry = setTerms({ id = id }, terms)
@@ -96,10 +96,10 @@ function verbs.resume(lock, id, words)
   return entry.token .. ' ' .. digits(entry.deadline - now)
 end
 
-local function perform(field, id, request)
-  local verb, words = match(request, '^(%S+) ?(.*)')
+local function perform(field, text, id, request)
+  local verb, words = match(request, '^([^ ]+) ?(.*)')
   callerId, callerOwner = id, nil
-  local lock = open(field)
+  local lock = open(field, text)
   local reply = verbs[verb](lock, id, words)
   save(lock)
   return reply

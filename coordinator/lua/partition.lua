@@ -1,30 +1,22 @@
 -- The partition's hash. Changes are collected and written last, because a script's error undoes nothing.
-local find, match, format, unpack = string.find, string.match, string.format, unpack or table.unpack
-local key = KEYS[1]
-local count = math.floor((#ARGV - 2) / 3)
+local find, match, sub, format, unpack = string.find, string.match, string.sub, string.format, unpack or table.unpack
+local key, count = KEYS[1], tonumber(ARGV[3]) or 0
+local batch = { struct.unpack(string.rep('s', 3 * count), ARGV[4] or '') }
+local loaded = redis.call('HMGET', key, 'state', unpack(batch, 1, count))
 
-local fields = {} -- field -> text, or false if absent
-local changed = {}
+local changes = {} -- field -> text, or false to delete it
 local notices = {} -- channel, message, channel, message, …
-local replies = {}
+local replies = { '-' }
 
-local loaded = redis.call('HMGET', key, 'state', unpack(ARGV, 3, 2 + count))
-for i = 1, count do fields[ARGV[2 + i]] = loaded[i + 1] end
-
--- Lua's own conversion keeps 14 digits, and a token has 16.
+-- Lua's own conversion keeps 14 digits, and a token has 16. Two halves are exact, and faster than "%.0f".
 local function digits(number)
-  return format('%.0f', number)
+  local low = number % 1e8
+  return number < 1e8 and format('%d', low) or format('%d%08d', (number - low) / 1e8, low)
 end
 
-local function put(field, text)
-  fields[field] = text
-  changed[field] = true
-end
-
-local function commit()
-  local writes, deletes, w, d = {}, {}, 0, 0
-  for field in pairs(changed) do
-    local text = fields[field]
+local function commit(state)
+  local writes, deletes, w, d = { 'state', state }, {}, 2, 0
+  for field, text in pairs(changes) do
     if text then
       writes[w + 1], writes[w + 2], w = field, text, w + 2
     else

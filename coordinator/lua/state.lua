@@ -29,7 +29,6 @@ local function mint()
   return digits(counter)
 end
 
--- Every call writes this, even one that changes nothing else, so a WAIT behind it always has a write to cover.
-local function saveState()
-  put('state', format('1 %.0f %s %.0f %.0f', counter, nowText, offsetMs, sweepAt))
+local function encodeState()
+  return '1 ' .. digits(counter) .. ' ' .. nowText .. ' ' .. digits(offsetMs) .. ' ' .. digits(sweepAt)
 end

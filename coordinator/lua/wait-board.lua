@@ -7,8 +7,8 @@ function verbs.post(_, coordinator, post)
   local board, posts, from = get('waits') or '', {}, 1
   while from <= #board do
     local to = find(board, '|', from, true) or #board + 1
-    local at, poster = match(board, '(%d+) (%S+)', from)
-    if poster ~= coordinator and now - at < POST_MS then posts[#posts + 1] = string.sub(board, from, to - 1) end
+    local at, poster = match(board, '(%d+) ([^ ]+)', from)
+    if poster ~= coordinator and now - at < POST_MS then posts[#posts + 1] = sub(board, from, to - 1) end
     from = to + 1
   end
   if post ~= '' then posts[#posts + 1] = nowText .. ' ' .. coordinator .. ' ' .. post end

@@ -1,0 +1,142 @@
+// Fencepost beside its peers: a fresh process for each measurement, in alternating rounds.
+import { fork } from 'node:child_process'
+import { once } from 'node:events'
+import { writeFileSync } from 'node:fs'
+import { program } from 'commander'
+import { startCluster } from '../../test/support/cluster.ts'
+import { startEtcd } from '../../test/support/etcd.ts'
+import { until } from '../../test/support/processes.ts'
+import { startRedis } from '../../test/support/redis.ts'
+import { figure, median, printTable, quantile, ratio, spread } from '../figures.js'
+import { chart } from './chart.js'
+import { libraries } from './libraries.js'
+
+async function startWithReplica() {
+  const primary = await startRedis(['--repl-diskless-sync-delay', 0])
+  const replica = await startRedis(['--replicaof', '127.0.0.1', primary.port])
+  await until('the replica', async () =>
+    /state=online,offset=\d+/.test(await primary.call('info', 'replication')),
+  )
+  await primary.call('set', 'replicated', '1')
+  await until('the first write', () => replica.call('get', 'replicated'))
+  return { url: primary.url, stop: () => Promise.all([primary.stop(), replica.stop()]) }
+}
+
+const HOT = { hot: true, processes: 4, callers: 8, longer: 2 }
+const ROWS = {
+  64: { title: '64 callers, distinct names', callers: 64 },
+  512: { title: '512 callers, distinct names', callers: 512 },
+  1: { title: 'One caller', callers: 1 },
+  hot: { title: 'One hot name, 4 processes x 8 callers, 1 ms of work', ...HOT },
+  pausing: { title: 'The hot name, callers pausing 20 ms between turns', ...HOT, thinkMs: 20 },
+  eager: { title: 'The hot name, peers retrying every 1 ms', ...HOT, retryMs: 1 },
+  cluster: {
+    title: 'Cluster of 3 primaries, 64 callers',
+    callers: 64,
+    start: () => startCluster({ replicas: false }),
+  },
+  replica: {
+    title: 'A replica attached, 64 callers; only Fencepost waits for it',
+    callers: 64,
+    start: startWithReplica,
+  },
+}
+const FLOOR = 'SET NX + DEL'
+
+program
+  .argument('[rows...]', `of ${Object.keys(ROWS).join(', ')}`)
+  .option('--rounds <n>', 'rounds of each library', Number, 5)
+  .option('--ms <n>', 'length of a measurement', Number, 1000)
+  .option('--only <libraries...>', 'peers to run')
+  .option('--chart <file>', 'where to write an SVG of the ratios')
+  .parse()
+const options = program.opts()
+
+async function measure(job) {
+  const workers = Array.from({ length: job.processes ?? 1 }, () =>
+    fork(new URL('worker.js', import.meta.url), [JSON.stringify(job)], { execArgv: [] }),
+  )
+  const exits = workers.map((worker) => once(worker, 'exit'))
+  const failure = Promise.race(
+    exits.map(async (exit) => ((await exit)[0] === 0 ? new Promise(() => {}) : exit)),
+  )
+  const messages = () =>
+    Promise.race([
+      Promise.all(workers.map(async (worker) => (await once(worker, 'message'))[0])),
+      failure.then(() => Promise.reject(new Error(`${job.library} failed`))),
+    ])
+  try {
+    await messages()
+    for (const worker of workers) worker.send('go')
+    const results = await messages()
+    const waits = results.flatMap((result) => result.waits)
+    const cycles = results.reduce((sum, result) => sum + result.cycles, 0)
+    return { rate: (cycles / job.ms) * 1000, p50: quantile(waits, 0.5), p99: quantile(waits, 0.99) }
+  } finally {
+    for (const worker of workers) worker.kill()
+    await Promise.all(exits)
+  }
+}
+
+async function compare({ title, start, longer = 1, ...work }) {
+  const names = ['fencepost', ...(options.only ?? Object.keys(libraries).slice(1))].filter(
+    (name) => !(name === 'etcd3' && start) && !(name === FLOOR && work.hot),
+  )
+  const redis = await (start ?? startRedis)()
+  const etcd = names.includes('etcd3') ? await startEtcd() : undefined
+  const base = {
+    url: redis.url,
+    etcdUrl: etcd?.url,
+    retryMs: 10,
+    ms: options.ms * longer,
+    warmMs: work.hot ? 200 : 500,
+    ...work,
+  }
+
+  const entries = []
+  for (const library of names) {
+    const job = { ...base, library }
+    if (library !== 'fencepost' && library !== 'etcd3') {
+      const [on, off] = [
+        await measure({ ...job, autoPipelining: true }),
+        await measure({ ...job, autoPipelining: false }),
+      ]
+      job.autoPipelining = on.rate >= off.rate
+    }
+    entries.push({ job, results: [] })
+  }
+  for (let round = 0; round < options.rounds; round++) {
+    for (const { job, results } of round % 2 ? entries.toReversed() : entries)
+      results.push(await measure(job))
+  }
+  await Promise.all([redis.stop(), etcd?.stop()])
+
+  const all = (entry, key) => entry.results.map((result) => result[key])
+  const mid = (entry, key) => median(all(entry, key))
+  const [own, ...peers] = entries.filter(({ job }) => job.library !== FLOOR)
+  const row = (entry) => [
+    entry.job.library,
+    { true: 'on', false: 'off' }[entry.job.autoPipelining] ?? '',
+    spread(all(entry, 'rate')),
+    ...(work.hot ? [figure(mid(entry, 'p50')), spread(all(entry, 'p99'))] : []),
+  ]
+  const head = [
+    'library',
+    'auto-pipelining',
+    'cycles/s',
+    ...(work.hot ? ['median wait, ms', 'p99 wait, ms'] : []),
+  ]
+  printTable(title, head, entries.map(row))
+  const best = Math.max(...peers.map((peer) => mid(peer, 'rate')))
+  const p99 = mid(own, 'p99') / Math.min(...peers.map((peer) => mid(peer, 'p99')))
+  console.log(
+    `\nAgainst the best peer: throughput ${ratio(mid(own, 'rate') / best)}${work.hot ? `, p99 wait ${ratio(p99)}` : ''}`,
+  )
+  return { title, own: mid(own, 'rate'), best }
+}
+
+const bars = []
+for (const name of program.args.length > 0 ? program.args : Object.keys(ROWS)) {
+  bars.push(await compare(ROWS[name] ?? program.error(`There is no row "${name}"`)))
+}
+if (options.chart) writeFileSync(options.chart, chart(bars))
