@@ -6,7 +6,10 @@ const sockets = []
 
 function open(url) {
   const { hostname: host, port } = new URL(url)
-  sockets.push(connect({ host, port, noDelay: true }))
+  const onEnd = () => {
+    throw new Error(`${url} closed a connection`)
+  }
+  sockets.push(connect({ host, port, noDelay: true }).on('end', onEnd))
   return sockets.at(-1)
 }
 

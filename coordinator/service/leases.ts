@@ -5,7 +5,7 @@ import { FENCE_HEADER } from '../../protocol/fence.ts'
 import type { Resources } from '../../protocol/resource.ts'
 import { Coordinator } from '../coordinator.ts'
 import type { DetachedLeases } from '../detached.ts'
-import { ClosedError, QueueFullError } from '../errors.ts'
+import { ClosedError, LockTimeoutError, QueueFullError } from '../errors.ts'
 import { validUntil } from '../hold.ts'
 import type { LockOptions } from '../options.ts'
 
@@ -43,11 +43,9 @@ export class Leases {
     const { id = randomUUID(), resources, maxHoldMs, owner = `http:${socket.remoteAddress}`, ...rest } = body
     if (body.waitMs !== undefined) checkInteger('waitMs', body.waitMs, 0, MAX_WAIT_MS)
     if (this.#closed || socket.destroyed) throw new ClosedError()
-    if (this.#waiting >= this.#maxWaiting && body.waitMs !== 0) {
-      throw new QueueFullError(
-        `This service has ${this.#maxWaiting} waiting requests already (--max-waiting)`,
-      )
-    }
+    // At the limit a free lock is still granted, so one crowded resource cannot shut out the others.
+    const crowded = this.#waiting >= this.#maxWaiting && body.waitMs !== 0
+    if (crowded) rest.waitMs = 0
 
     const receivedAt = performance.now()
     const signal = this.#hangUpOf(socket)
@@ -69,6 +67,11 @@ export class Leases {
       }
       lease.handoff()
       return grant
+    } catch (error) {
+      if (!(crowded && error instanceof LockTimeoutError)) throw error
+      throw new QueueFullError(
+        `This service has ${this.#maxWaiting} waiting requests already (--max-waiting)`,
+      )
     } finally {
       this.#waiting--
     }
