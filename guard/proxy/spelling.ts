@@ -10,11 +10,11 @@ export interface Spelling {
   /** As a server that ignores case and Unicode variants would see it. */
   folded: string
   /** Set if some server would rewrite the path. Whatever it makes of it starts with this. */
-  certain: string | undefined
+  certain?: string
 }
 
 /** Doubled or encoded slashes, `;` parameters, double encoding, and dots or spaces that get trimmed. */
-const REWRITTEN = /(?<=\/)[/\s]|[.\s]+(?=\/|$)|\s*(?:[;\\?#]|%(?:[\da-f]{2}|u))/
+const REWRITTEN = /\/[/\s]|[.\s](?:\/|$)|[;\\?#]|%(?:[\da-f]{2}|u)/
 const CLIMBS = /\.\.|%(?:25)*2e|%u/
 const MAX_PATH_LENGTH = 2048
 
@@ -34,8 +34,9 @@ export function spellingOf(target: string): Spelling {
   const path = decode(raw.replace(/%2f/gi, '\\'))
   const folded = fold(path)
   const at = folded.search(REWRITTEN)
-  // ".." can climb out of any prefix.
-  const certain = at < 0 ? undefined : CLIMBS.test(folded) ? '' : folded.slice(0, at)
+  if (at < 0) return { path, folded }
+  // The segments before the doubtful one stand, unless ".." climbs out of them.
+  const certain = CLIMBS.test(folded) ? '' : folded.slice(0, folded.lastIndexOf('/', at) + 1)
   return { path, folded, certain }
 }
 

@@ -15,13 +15,5 @@ export async function openRedis(url: string): Promise<OwnedStore> {
     throw error
   })
 
-  const store = redisStore(redis)
-  return {
-    close: async () => redis.disconnect(),
-    async begin(claim) {
-      const transaction = await store.begin(claim)
-      // Redis could undo its own commands, but not the work upstream.
-      return { tx: undefined, rollsBack: false, end: (keep) => transaction.end(keep) }
-    },
-  }
+  return { ...redisStore(redis), close: async () => redis.disconnect() }
 }
