@@ -7,8 +7,8 @@ import { TTL_MS } from './stage.ts'
 import type { Worker } from './worker.ts'
 
 const ITEMS = { ticket: 1, poster: 1, shirt: 1 }
-const IN_STOCK = 100
-const ORDERS = 130
+const IN_STOCK = 60
+const ORDERS = 80
 const PAUSES = 6
 /** One for each SKU, and the charge. */
 const WRITES = 4

@@ -19,7 +19,7 @@ function expectTheStory(output) {
   expect(fenced).toContain('charges order 1: 409 STALE_TOKEN')
   expect(fenced).toContain('✓ 2 of 2 sold')
   expect(sale).toMatch(/pauses +6 +6\n/)
-  expect(sale).toMatch(/Fencepost +✓ \d+ of 300 sold/)
+  expect(sale).toMatch(/Fencepost +✓ \d+ of 180 sold/)
   expect(output).not.toContain('\u001b')
 }
 

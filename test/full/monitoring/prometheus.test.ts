@@ -58,10 +58,17 @@ test('the alert rules pass their cases', () => {
   expectPromtoolToPass(['test', 'rules', 'monitoring/alerts.test.yml'])
 })
 
+test('promtool finds no fault in the metrics of the coordinator, the guard and the service', async () => {
+  const demo = await startLiveDemo()
+  await until('the guard', () => demo.sample('fencepost_guard_decisions_total{outcome="admitted"}'))
+  const metrics = await demo.metrics()
+  await stop(demo, 'SIGTERM')
+  expectPromtoolToPass(['check', 'metrics'], metrics)
+})
+
 test('with no Redis, the live demo fills every panel', async () => {
   const demo = await startLiveDemo({ FENCEPOST_API_KEY: API_KEY })
   await expectDataInEveryPanel(await startPrometheus(demo.url))
-  expectPromtoolToPass(['check', 'metrics'], await demo.metrics())
   await stop(demo, 'SIGTERM')
 })
 
@@ -72,7 +79,6 @@ test('on Redis, the live demo fills every panel, raises alerts, and outlasts an 
   const query = await startPrometheus(demo.url)
   const shows = (expr) => until(expr, async () => (await query(expr)).length > 0, 45_000)
   await expectDataInEveryPanel(query)
-  expectPromtoolToPass(['check', 'metrics'], await demo.metrics())
   await shows('fencepost_losses_total{reason="paused"} > 0')
   await shows('ALERTS{alertname="FencepostStaleWritesRefused", alertstate="firing"}')
 
