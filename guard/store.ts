@@ -1,5 +1,5 @@
 // What a guard asks of a store. A store keeps marks and locks them; it never judges a fence.
-import { InvalidArgumentError } from '../protocol/errors.ts'
+import { FencepostError, InvalidArgumentError } from '../protocol/errors.ts'
 import type { Mark } from './rule.ts'
 
 export type Issuer = 'fencepost' | 'external'
@@ -41,6 +41,14 @@ export interface Transaction<Tx> {
    * Throws unless all of that is certain.
    */
   end(keep: boolean): void | Promise<void>
+}
+
+export class TurnEndedError extends FencepostError {
+  readonly code = 'TURN_ENDED'
+
+  constructor() {
+    super('This tx was used after its turn had ended. Finish every write before responding or returning')
+  }
 }
 
 /** The version of what the stores write. */
