@@ -44,6 +44,7 @@ async function killFirstWorker(stage: Stage) {
   const [victim] = stage.cast.workers
   if (stage.struck.has(victim)) return
   stage.struck.add(victim)
+  stage.strikes.push({ fault: 'worker-killed', from: stage.now(), to: stage.now() })
   await stage.replace(victim)
   stage.struck.delete(victim)
 }

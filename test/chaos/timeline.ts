@@ -5,7 +5,7 @@ import type { Attempt, History } from './history.ts'
 const [LEFT, ROW, GAP, FAULT_ROW] = [130, 17, 16, 20]
 const MIN_WIDTH = 1020
 const MIN_PIXELS_PER_MS = 0.08
-const SHOWN_VIOLATIONS = 20
+const EXAMPLES = 2
 
 const KINDS = {
   acknowledged: ['#2b7bba', 'acknowledged'],
@@ -31,10 +31,11 @@ export function timeline(history: History, verdict: Verdict, command: string): s
   const legend = Object.values(KINDS).map(
     ([colour, name]) => `<span><i style="background:${colour}"></i>${name}</span>`,
   )
-  const listed = violations
-    .slice(0, SHOWN_VIOLATIONS)
-    .map(({ kind, message }) => `<li>${kind}: ${text(message)}`)
-  if (violations.length > listed.length) listed.push(`<li>and ${violations.length - listed.length} more`)
+  const listed = [...new Set(violations.map(({ kind }) => kind))].map((kind) => {
+    const all = violations.filter((violation) => violation.kind === kind)
+    const examples = all.slice(0, EXAMPLES).map(({ message }) => text(message))
+    return `<li><b>${kind} (${all.length}):</b> ${examples.join('; ')}${all.length > EXAMPLES ? '; …' : ''}`
+  })
   return `<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>${title}</title><style>${STYLE}</style>
 <h1>${title}</h1>

@@ -2,7 +2,7 @@
 //
 // `perform(step, tx)` gives the document's value, or null if the textbook check refuses the step: its token is
 // below the highest that has written the document.
-import * as guard from 'fencepost/guard'
+import { memoryStore, postgresStore, redisStore } from 'fencepost/guard'
 import { Redis } from 'ioredis'
 import pg from 'pg'
 
@@ -11,7 +11,7 @@ const lineOf = ({ attempt, document, action, number = 0 }) => `${attempt} ${docu
 function memory() {
   const [documents, marks, journal] = [{}, {}, []]
   return {
-    store: () => guard.memoryStore(),
+    store: () => memoryStore(),
     perform(step) {
       const { document, action, number, value, token } = step
       if (token < marks[document]) return null
@@ -39,7 +39,7 @@ const [REPLACE, ADJUST] = ['$3', '(old.value::int + $3::text::int)::text'].map(w
 function postgres({ url }) {
   const pool = new pg.Pool({ connectionString: url }).on('error', () => {})
   return {
-    store: (options) => guard.postgresStore(pool, options),
+    store: (options) => postgresStore(pool, options),
     async perform(step, tx = pool) {
       const { document, action, number, value = String(number), token = 0 } = step
       const [text, ...values] =
@@ -71,7 +71,7 @@ function redis({ url }) {
   const client = new Redis(url).on('error', () => {})
   client.defineCommand('step', { numberOfKeys: 3, lua: UNGUARDED_STEP })
   return {
-    store: (options) => guard.redisStore(client, options),
+    store: (options) => redisStore(client, options),
     async perform(step, tx) {
       const { document, action, number, value, token = 0 } = step
       const [command, ...rest] = { read: ['hget'], adjust: ['hincrby', number] }[action] ?? ['hset', value]
@@ -86,11 +86,11 @@ function redis({ url }) {
           command,
           ...rest,
         )
-      const [, result] = await Promise.all([
-        tx.rpush('journal', lineOf(step)),
-        tx[command]('documents', document, ...rest),
+      const [, result] = await tx.multi([
+        ['rpush', 'journal', lineOf(step)],
+        [command, 'documents', document, ...rest],
       ])
-      return result ?? ''
+      return String(result ?? '')
     },
     dump: async () => ({
       documents: await client.hgetall('documents'),
