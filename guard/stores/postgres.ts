@@ -10,6 +10,7 @@ interface Pool {
   connect(): Promise<unknown>
   query: unknown
   totalCount: number
+  listenerCount(event: 'error'): number
   on(event: 'error', listener: () => void): unknown
 }
 
@@ -32,7 +33,7 @@ export function postgresStore(source: Pool | Orm<object>, options: SqlStoreOptio
   if (typeof source?.totalCount !== 'number') {
     throw invalid('pool', "a pg Pool, or an ORM's { transaction, query }", source)
   }
-  source.on('error', ignore)
+  if (source.listenerCount('error') === 0) source.on('error', ignore)
   return sqlStore({ dialect, connect: async () => borrow((await source.connect()) as Client) }, options)
 }
 
