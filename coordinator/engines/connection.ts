@@ -1,15 +1,24 @@
-import type { Redis, RedisOptions } from 'ioredis'
+import { isIP } from 'node:net'
+import { Redis, type RedisOptions } from 'ioredis'
 import { EngineFailure } from './engine.ts'
+import { toFailure } from './failure.ts'
+
+export { toFailure }
+
+type OnBroken = (failure: EngineFailure) => void
+
+export const CLOSED: EngineFailure = new EngineFailure('The coordinator is closed', false)
 
 /** A link that is silent for this long, with a reply owed, counts as broken. */
-export const SILENCE_MS = 1500
+const SILENCE_MS = 1500
+const CHECK_EVERY_MS = 125
 
 /**
  * A connection is used once: it never reconnects, resends or queues, so each call reaches Redis at most once
  * and a WAIT is always on the connection of the write before it. Only the address, credentials and TLS
  * settings of the caller's client carry over.
  */
-export const SINGLE_USE = {
+const SINGLE_USE = {
   lazyConnect: true,
   retryStrategy: null,
   reconnectOnError: null,
@@ -21,44 +30,95 @@ export const SINGLE_USE = {
   maintNotifications: 'disabled',
   protocol: 2,
   replyMapping: 'legacy',
+  stringNumbers: false,
   keyPrefix: '',
   monitor: false,
   readOnly: false,
+  sentinels: undefined,
+  scripts: undefined,
+  himportFieldsets: undefined,
   noDelay: true,
+  keepAlive: 15_000,
   commandTimeout: undefined,
-  connectTimeout: 5000,
-  socketTimeout: SILENCE_MS,
+  socketTimeout: undefined,
+  connectTimeout: 2000,
   disconnectTimeout: 0,
-  role: 'master',
-  failoverDetector: true,
-  sentinelRetryStrategy: () => null,
-  sentinelCommandTimeout: SILENCE_MS,
 } satisfies RedisOptions
 
-const PASSING_REPLY =
-  /^(LOADING|BUSY|READONLY|MASTERDOWN|UNBLOCKED|CLUSTERDOWN|TRYAGAIN|MOVED|ASK)\b|max number of clients/
-const REFUSED_LOGIN = /WRONGPASS|NOAUTH/
-const TLS_CODE = /CERT|SSL|TLS|SIGNATURE/
-
-export function toFailure(error: unknown): EngineFailure {
-  if (error instanceof EngineFailure) return error
-  const cause = error as Error & { code?: string; command?: unknown }
-  // ioredis attaches the failed command, which may be AUTH with its password.
-  delete cause.command
-  const refused =
-    (cause.name === 'ReplyError' && !PASSING_REPLY.test(cause.message)) ||
-    REFUSED_LOGIN.test(cause.message) ||
-    TLS_CODE.test(cause.code ?? '')
-  const what = refused ? 'Redis refused' : 'Redis is unreachable'
-  return new EngineFailure(`${what}: ${cause.message || cause.code}`, !refused, cause)
+/** A client that only holds a node's settings, and never connects. */
+export function templateFor(node: RedisOptions): Redis {
+  // Node names the host to a TLS server only when told to, and shared hosts route by that name.
+  const servername = isIP(node.host ?? '') ? undefined : node.host
+  return new Redis({
+    ...node,
+    ...SINGLE_USE,
+    tls: node.tls ? { servername, ...(node.tls as object) } : undefined,
+  })
 }
 
-/** Starts a connection like `template`. `onBroken` gets the first cause, where ioredis says only "closed". */
-export function openConnection(template: Redis, onBroken: (cause: unknown) => void): Redis {
-  const connection = template.duplicate(SINGLE_USE)
-  connection.on('error', onBroken)
-  connection.on('end', () => onBroken(new Error('the connection was closed')))
-  // The coordinator keeps the process alive while it has work. An idle connection must not.
-  connection.on('ready', () => connection.stream.unref())
+/** The caller connects it. `onBroken` gets the cause first, where ioredis's commands say only "closed". */
+export function openConnection(template: Pick<Redis, 'options'>, onBroken: OnBroken): Redis {
+  const connection = templateFor(template.options)
+  const watch = watchForSilence(connection)
+  connection.on('error', (error) => onBroken(toFailure(error)))
+  // The coordinator keeps the process alive while it has work. A connection must not.
+  connection.on('connect', () => connection.stream.unref())
+  connection.on('end', () => {
+    clearInterval(watch)
+    onBroken(toFailure(new Error('the connection was closed')))
+  })
   return connection
+}
+
+/** Connections that are closed together. */
+export class Connections {
+  readonly #open = new Set<Redis>()
+  #closed = false
+
+  create(node: RedisOptions, onBroken: OnBroken): Redis {
+    if (this.#closed) throw CLOSED
+    const connection = openConnection({ options: node }, onBroken)
+    this.#open.add(connection)
+    return connection.on('end', () => this.#open.delete(connection))
+  }
+
+  /** Runs `work` on a connection that lasts no longer. */
+  async use<T>(node: RedisOptions, work: (connection: Redis) => Promise<T>): Promise<T> {
+    let cause: EngineFailure | undefined
+    const connection = this.create(node, (failure) => {
+      cause ??= failure
+    })
+    try {
+      await connection.connect()
+      return await work(connection)
+    } catch (error) {
+      throw cause ?? toFailure(error)
+    } finally {
+      connection.disconnect()
+    }
+  }
+
+  close(): void {
+    this.#closed = true
+    for (const connection of this.#open) connection.disconnect()
+  }
+}
+
+/** Counts checks and not time, so that a pause of this process is not taken for Redis's silence. */
+function watchForSilence(connection: Redis): NodeJS.Timeout {
+  let bytesRead = 0
+  let checks = 0
+  return setInterval(() => {
+    const { stream, commandQueue } = connection
+    if (!stream) return
+    checks = commandQueue.length > 0 && stream.bytesRead === bytesRead ? checks + 1 : 0
+    bytesRead = stream.bytesRead
+    if (checks * CHECK_EVERY_MS >= SILENCE_MS) stream.destroy(new Error(`no reply for ${SILENCE_MS} ms`))
+  }, CHECK_EVERY_MS).unref()
+}
+
+/** A reply that alternates names and values. */
+export function fieldsOf(reply: unknown): Record<string, string | undefined> {
+  const words = reply as string[]
+  return Object.fromEntries(words.flatMap((name, i) => (i % 2 === 0 ? [[name, words[i + 1]]] : [])))
 }

@@ -1,16 +1,40 @@
 import { createHash } from 'node:crypto'
-import type { Redis } from 'ioredis'
+import type { Redis, RedisOptions } from 'ioredis'
 import { batch } from '../lua/scripts.generated.ts'
-import { openConnection, toFailure } from './connection.ts'
+import { nameOf } from './address.ts'
+import { Connections, fieldsOf } from './connection.ts'
 import { EngineFailure, type EngineOwner } from './engine.ts'
+import { ifDenied, toFailure } from './failure.ts'
+import { Replicas } from './replicas.ts'
+import type { Topology } from './topology.ts'
 
 // Locks are small and short-lived, so they may go on when other data has filled Redis's memory.
 const SCRIPT = `#!lua flags=allow-oom\n${batch}`
 const SHA = createHash('sha1').update(SCRIPT).digest('hex')
 
-const BRIEF_WAIT_MS = 100
-const STRICT_WAIT_MS = 1000
-const PROBE_EVERY_MS = 1000
+const ADVICE: Record<string, string> = {
+  standalone: 'is not part of a Cluster: use a redis:// URL or an ioredis Redis',
+  cluster: 'is part of a Cluster: use a redis+cluster:// URL or an ioredis Cluster',
+  sentinel: "is a sentinel: use a redis+sentinel:// URL or ioredis's `sentinels` option",
+}
+
+/** One run of the lock script. */
+export interface Call {
+  readonly key: string
+  readonly args: string[]
+  readonly grants: boolean
+  /** Sends the script's text, because Redis does not have it. */
+  readonly inFull?: boolean
+  /** Goes to the Cluster node that is importing the key's slot. */
+  readonly asking?: boolean
+}
+
+export interface PrimarySettings {
+  readonly owner: EngineOwner
+  readonly mode: Topology['mode']
+  readonly replicas: number | undefined
+  onClosed(primary: Primary): void
+}
 
 /**
  * Three connections to one primary: one for operations, one for grants that wait for replicas (WAIT blocks
@@ -19,108 +43,79 @@ const PROBE_EVERY_MS = 1000
 export class Primary {
   failure: EngineFailure | undefined
   deaf = false
-  /** Whether grants wait for a replica: always if the caller asked for a number, else while one answers. */
-  awaitsReplicas: boolean
+  readonly node: RedisOptions
+  readonly replicas: Replicas
   readonly ready: Promise<void>
-  readonly #owner: EngineOwner
-  readonly #replicas: number | undefined
+  readonly #settings: PrimarySettings
+  readonly #connections = new Connections()
   readonly #operations: Redis
   readonly #grants: Redis
   readonly #notices: Redis
-  #hadReplica = false
-  #probeAt = Infinity
 
-  constructor(template: Redis, owner: EngineOwner, replicas: number | undefined) {
-    const open = (): Redis => openConnection(template, (cause) => this.close(toFailure(cause)))
-    this.#owner = owner
-    this.#replicas = replicas
-    this.awaitsReplicas = Boolean(replicas)
-    this.#operations = open()
-    this.#grants = open()
-    this.#notices = open().on('smessage', (_channel, notice) => owner.onNotice(notice))
+  constructor(node: RedisOptions, settings: PrimarySettings) {
+    const create = (): Redis => this.#connections.create(node, (failure) => this.close(failure))
+    this.node = node
+    this.#settings = settings
+    this.#operations = create()
+    this.#grants = create()
+    this.#notices = create()
+      .on('smessage', (_channel, notice) => settings.owner.onNotice(notice))
+      // A Cluster node ends a subscription when its slot leaves.
+      .on('moved', () => this.close(toFailure(new Error('a slot has moved'))))
+    this.replicas = new Replicas(this.#grants, settings.replicas)
     this.ready = this.#connect()
-  }
-
-  get missesReplica(): boolean {
-    return this.#hadReplica && !this.awaitsReplicas
   }
 
   async #connect(): Promise<void> {
     await Promise.all([this.#operations.connect(), this.#grants.connect(), this.#notices.connect()])
-    if (this.#replicas !== undefined) return
-    const info = await this.#operations.info('replication').catch(() => undefined)
-    this.#hadReplica = /connected_slaves:[1-9]/.test(info ?? '')
-    this.awaitsReplicas = this.#hadReplica || info === undefined
-    this.#probeAt = performance.now() + PROBE_EVERY_MS
+    await Promise.all([this.#checkIdentity(), this.replicas.discover()])
   }
 
+  /** One node of a Cluster may well take a plain client's locks, but they would not exclude anyone else's. */
+  async #checkIdentity(): Promise<void> {
+    const { mode, role, version } = fieldsOf((await this.#operations.call('hello', 2).catch(ifDenied)) ?? [])
+    const server = `The Redis at ${this.node.path ?? nameOf(this.node)}`
+    if (mode && mode !== this.#settings.mode) throw new EngineFailure(`${server} ${ADVICE[mode]}`, false)
+    if (version && Number.parseInt(version, 10) < 7) {
+      throw new EngineFailure(`${server} is version ${version}, and Fencepost needs 7.0 or later`, false)
+    }
+    if (role === 'replica') throw new EngineFailure(`${server} is a replica, not a primary`, true)
+  }
+
+  /** A user who may not publish gets no notices either, as the other coordinators are likely that user too. */
   async subscribe(key: string): Promise<void> {
-    await this.#notices.ssubscribe(`${key}:${this.#owner.id}`).catch((error: unknown) => {
-      if (toFailure(error).isOutage) throw error
-      this.deaf = true
-    })
-  }
-
-  async run(key: string, args: string[], grants: boolean): Promise<string> {
-    const send = grants && this.awaitsReplicas ? this.#sendAndWait : this.#send
-    try {
-      return await send.call(this, 'evalsha', [SHA, '1', key, ...args])
-    } catch (error) {
-      if (!(error as Error).message.startsWith('NOSCRIPT')) throw error
-      return await send.call(this, 'eval', [SCRIPT, '1', key, ...args])
-    }
-  }
-
-  #send(command: string, args: string[]): Promise<string> {
-    const reply = this.#operations.call(command, args) as Promise<string>
-    if (!this.awaitsReplicas && performance.now() >= this.#probeAt) this.#probe(args[2])
-    return reply
-  }
-
-  async #sendAndWait(command: string, args: string[]): Promise<string> {
-    const [reply, acknowledged] = await Promise.all([
-      this.#grants.call(command, args) as Promise<string>,
-      this.#wait(),
+    const replies = await Promise.all([
+      this.#notices.ssubscribe(`${key}:${this.#settings.owner.id}`).catch(ifDenied),
+      this.#operations.spublish(`${key}:-`, '').catch(ifDenied),
     ])
-    this.awaitsReplicas = acknowledged
-    return reply
+    this.deaf = replies.includes(undefined)
   }
 
-  /** Throws where the caller asked for a number of replicas and did not get it. */
-  async #wait(): Promise<boolean> {
-    const wanted = this.#replicas
-    let count = 0
-    try {
-      count = Number(await this.#grants.wait(wanted ?? 1, wanted ? STRICT_WAIT_MS : BRIEF_WAIT_MS))
-    } catch (error) {
-      const { isOutage, message, cause } = toFailure(error)
-      if (isOutage) throw error
-      if (wanted) throw new EngineFailure(`replicas: ${wanted} needs WAIT. ${message}`, false, cause)
+  send(call: Call): Promise<string> {
+    if (call.grants && this.replicas.awaited) return this.replicas.cover(evaluate(this.#grants, call))
+    if (this.replicas.takeProbe()) {
+      // An empty batch gives WAIT a write to cover.
+      const probe = { ...call, args: ['0', String(Date.now())] }
+      this.replicas.cover(evaluate(this.#grants, probe)).catch(() => {})
     }
-    if (wanted && count < wanted) {
-      throw new EngineFailure(
-        `Only ${count} of the ${wanted} replicas asked for acknowledged the grant`,
-        false,
-      )
-    }
-    this.#hadReplica ||= count > 0
-    return count > 0
-  }
-
-  /** Finds out whether a replica has come, or come back. An empty batch gives WAIT a write to cover. */
-  #probe(key: string): void {
-    this.#probeAt = performance.now() + PROBE_EVERY_MS
-    Promise.all([this.#grants.evalsha(SHA, 1, key, 0, Date.now()), this.#wait()]).then(
-      ([, acknowledged]) => {
-        this.awaitsReplicas ||= acknowledged
-      },
-      () => {},
-    )
+    return evaluate(this.#operations, call)
   }
 
   close(failure: EngineFailure): void {
     if (this.failure) return
     this.failure = failure
-    for (const connection of [this.#operations, this.#grants, this.#notices]) connection.disconnect()
+    this.#connections.close()
+    this.#settings.onClosed(this)
   }
+}
+
+function evaluate(connection: Redis, { key, args, inFull, asking }: Call): Promise<string> {
+  // If this fails, so does the script behind it.
+  if (asking) connection.asking().catch(() => {})
+  return connection.call(inFull ? 'eval' : 'evalsha', [
+    inFull ? SCRIPT : SHA,
+    '1',
+    key,
+    ...args,
+  ]) as Promise<string>
 }

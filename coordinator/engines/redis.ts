@@ -1,47 +1,81 @@
-import { toFailure } from './connection.ts'
+import type { RedisOptions } from 'ioredis'
+import { nameOf } from './address.ts'
+import { CLOSED } from './connection.ts'
 import { type Engine, EngineFailure, type EngineOwner } from './engine.ts'
-import { Primary } from './primary.ts'
+import { toFailure } from './failure.ts'
+import { type Call, Primary, type PrimarySettings } from './primary.ts'
 import type { Topology } from './topology.ts'
 
-const CLOSED = new EngineFailure('The coordinator is closed', false)
+/** In an outage, callers share one attempt to connect for this long, however many they are. */
+const RECONNECT_MS = 25
+/** Notices do not cross a slot that is half-migrated. It counts as that for this long after an ASK. */
+const MIGRATING_MS = 1000
 
-/** Sends each partition's calls to its primary, and finds that primary again after any failure. */
+/** Sends each partition's calls to its primary, and finds that primary again after any outage. */
 export class RedisEngine implements Engine {
   readonly partitions: number
   readonly #topology: Topology
-  readonly #owner: EngineOwner
-  readonly #replicas: number | undefined
-  readonly #byAddress = new Map<string, Primary>()
+  readonly #settings: PrimarySettings
+  readonly #primaries = new Map<string, Primary>()
   readonly #routes: (Primary | undefined)[] = []
   readonly #opening: (Promise<Primary> | undefined)[] = []
+  #migratingUntil = 0
+  #wakeUp: NodeJS.Timeout | undefined
   #closed = false
 
   constructor(topology: Topology, owner: EngineOwner, replicas: number | undefined) {
     this.partitions = topology.keys.length
     this.#topology = topology
-    this.#owner = owner
-    this.#replicas = replicas
+    this.#settings = { owner, mode: topology.mode, replicas, onClosed: (primary) => this.#onClosed(primary) }
+    topology.onFailover = (successor) => {
+      for (const [name, primary] of this.#primaries) {
+        if (name !== nameOf(successor)) primary.close(toFailure(new Error('a failover is under way')))
+      }
+    }
   }
 
   get deaf(): boolean {
-    return this.#routes.some((primary) => primary?.deaf)
+    return this.#routes.some((primary) => primary?.deaf) || performance.now() < this.#migratingUntil
   }
 
   awaitsReplicas(partition: number): boolean {
-    return this.#route(partition)?.awaitsReplicas ?? this.#replicas !== 0
+    return this.#route(partition)?.replicas.awaited ?? this.#settings.replicas !== 0
   }
 
   missesReplica(partition: number): boolean {
-    return this.#route(partition)?.missesReplica ?? false
+    const replicas = this.#routes[partition]?.replicas
+    return Boolean(replicas?.expected && !replicas.awaited)
   }
 
-  async run(partition: number, args: string[], grants: boolean): Promise<string> {
-    const primary = this.#route(partition) ?? (await this.#open(partition))
-    try {
-      return await primary.run(this.#topology.keys[partition], args, grants)
-    } catch (error) {
-      throw this.#fail(primary, error)
+  run(partition: number, args: string[], grants: boolean): Promise<string> {
+    const call = { key: this.#topology.keys[partition], args, grants }
+    const primary = this.#route(partition)
+    return primary
+      ? this.#send(primary, call)
+      : this.#open(partition).then((opened) => this.#send(opened, call))
+  }
+
+  #send(primary: Primary, call: Call): Promise<string> {
+    return primary.send(call).catch((error) => this.#recover(primary, call, error))
+  }
+
+  /** NOSCRIPT and ASK both say that the call did not run, so it can be sent again, with a WAIT of its own. */
+  async #recover(primary: Primary, call: Call, error: Error): Promise<string> {
+    if (error.message.startsWith('NOSCRIPT') && !call.inFull)
+      return this.#send(primary, { ...call, inFull: true })
+
+    const ask = !call.asking && /^ASK \d+ (.*):(\d+)$/.exec(error.message)
+    const importer = ask && this.#topology.redirect?.(primary.node, ask[1], Number(ask[2]))
+    if (importer) {
+      this.#migratingUntil = performance.now() + MIGRATING_MS
+      return this.#send(await this.#connect(importer), { ...call, asking: true })
     }
+
+    // After a refusal the connections are as good as before, and other calls on them go on.
+    const failure = toFailure(error)
+    if (!failure.isOutage) throw failure
+    primary.close(failure)
+    throw primary.failure
   }
 
   #route(partition: number): Primary | undefined {
@@ -50,45 +84,62 @@ export class RedisEngine implements Engine {
   }
 
   #open(partition: number): Promise<Primary> {
-    this.#opening[partition] ??= this.#connect(partition).finally(() => {
+    const forget = (): void => {
       this.#opening[partition] = undefined
-    })
+    }
+    this.#opening[partition] ??= this.#findRoute(partition).then(
+      (primary) => {
+        forget()
+        return primary
+      },
+      (error) => {
+        const { message, isOutage, cause } = toFailure(error)
+        if (isOutage) setTimeout(forget, RECONNECT_MS).unref()
+        else forget()
+        throw Object.assign(new EngineFailure(message, isOutage, cause), { mayHaveRun: false })
+      },
+    )
     return this.#opening[partition]
   }
 
-  async #connect(partition: number): Promise<Primary> {
+  async #findRoute(partition: number): Promise<Primary> {
     const key = this.#topology.keys[partition]
-    let primary: Primary | undefined
-    try {
-      const template = await this.#topology.locate(key)
-      if (this.#closed) throw CLOSED
-      const address = `${template.options.host}:${template.options.port}`
-      primary = this.#byAddress.get(address)
-      if (!primary || primary.failure) primary = new Primary(template, this.#owner, this.#replicas)
-      this.#byAddress.set(address, primary)
-      await primary.ready
-      await primary.subscribe(key)
-    } catch (error) {
-      const { message, isOutage, cause } = this.#fail(primary, error)
-      throw Object.assign(new EngineFailure(message, isOutage, cause), { mayHaveRun: false })
-    }
-    if (this.#routes[partition]) this.#owner.onResubscribed()
+    const { options } = await this.#topology.locate(key)
+    const primary = await this.#connect({ ...options }, key)
+    primary.replicas.expected ||= this.#routes[partition]?.replicas.expected ?? false
     this.#routes[partition] = primary
     return primary
   }
 
-  #fail(primary: Primary | undefined, error: unknown): EngineFailure {
-    let failure = toFailure(error)
-    if (this.partitions === 1 && /^MOVED /.test((error as Error).message)) {
-      const advice = 'This Redis is part of a Cluster: use a redis+cluster:// URL or an ioredis Cluster'
-      failure = new EngineFailure(advice, false, error)
+  /** The node's Primary, once it is ready and hears the notices of `key`. */
+  async #connect(node: RedisOptions, key?: string): Promise<Primary> {
+    if (this.#closed) throw CLOSED
+    const primary = this.#primaries.get(nameOf(node)) ?? new Primary(node, this.#settings)
+    this.#primaries.set(nameOf(node), primary)
+    try {
+      await primary.ready
+      if (key) await primary.subscribe(key)
+    } catch (error) {
+      primary.close(toFailure(error))
     }
-    primary?.close(failure)
-    return primary?.failure ?? failure
+    if (primary.failure) throw primary.failure
+    return primary
+  }
+
+  /** Its subscriptions are gone. The waiters ask again, which opens new ones before their requests leave. */
+  #onClosed(primary: Primary): void {
+    this.#primaries.delete(nameOf(primary.node))
+    if (this.#closed || !this.#routes.includes(primary)) return
+    this.#wakeUp ??= setTimeout(() => {
+      this.#wakeUp = undefined
+      this.#settings.owner.onResubscribed()
+    }, RECONNECT_MS).unref()
   }
 
   close(): void {
     this.#closed = true
-    for (const primary of this.#byAddress.values()) primary.close(CLOSED)
+    clearTimeout(this.#wakeUp)
+    this.#topology.close()
+    for (const primary of this.#primaries.values()) primary.close(CLOSED)
   }
 }
