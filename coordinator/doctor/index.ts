@@ -65,12 +65,19 @@ async function examinePrimary(template: Redis, key: string, prefix: string): Pro
       found: 'unknown, because INFO is denied',
       advice: 'Allow +info.',
     }
-    const verdicts = {
+    const verdicts: Record<string, Verdict> = {
       version: text ? checkVersion(info) : unknown,
       eviction: text ? checkEviction(info) : unknown,
       replicas: text ? checkReplicas(info) : unknown,
       clock: await checkClock(redis),
       permissions: await checkPermissions(redis, key, prefix),
+    }
+    if (info.cluster_enabled === '1' && !key.endsWith('}')) {
+      verdicts.topology = {
+        level: 'fail',
+        found: 'one node of a Cluster',
+        advice: 'Use a redis+cluster:// URL.',
+      }
     }
     return Object.entries(verdicts).map(([check, verdict]) => ({ server, check, ...verdict }))
   } catch (error) {

@@ -1,0 +1,51 @@
+import { once } from 'node:events'
+import { connect } from 'node:net'
+import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest'
+import { startRedis } from '../support/redis.ts'
+import { fencepost } from './support.ts'
+
+let redis
+beforeAll(async () => {
+  redis = await startRedis(['--requirepass', 'right'])
+})
+afterAll(() => redis.stop())
+
+async function expectOneLine(args, env, code, text) {
+  const result = await fencepost(args.split(' '), env)
+  expect(result).toEqual({ code, stdout: '', stderr: expect.stringMatching(/^fencepost: .*\n$/) })
+  expect(result.stderr).toContain(text)
+  expect(result.stderr).not.toContain('hunter2')
+}
+
+test.each([
+  ['run job -- true', 'set REDIS_URL'],
+  ['serve', '--redis embedded'],
+  ['run job --redis embedded -- true', 'give a Redis URL'],
+  ['ls --redis http://:hunter2@127.0.0.1', 'The Redis URL must read'],
+  ['ls --reddis=redis://:hunter2@127.0.0.1', "unknown option '--reddis'"],
+  ['run job --wait 30 -- true', 'a number and a unit'],
+  ['serve --redis embedded --secret hunter2', 'at least 16'],
+  ['serve --redis embedded --api-key hunter2', 'at least 16'],
+  ['serve --redis embedded --host 0.0.0.0', 'needs an API key'],
+])('%s is a usage error', (args, text) => expectOneLine(args, {}, 64, text))
+
+test('run without -- takes no flag of the command for its own', () =>
+  expectOneLine('run job grep -q x', { REDIS_URL: redis.url }, 64, 'Put --'))
+
+test.each(['run job -- true', 'doctor', 'serve --port 0'])(
+  '%s names a wrong password, but does not show it',
+  (args) => expectOneLine(args, { REDIS_URL: `redis://:hunter2@127.0.0.1:${redis.port}` }, 69, 'WRONGPASS'),
+)
+
+test('a Redis that is not there is named by its address', async () => {
+  // The near end of a connection is a port that is ours for the whole test, and on which nothing listens.
+  const socket = connect(redis.port, '127.0.0.1')
+  await once(socket, 'connect')
+  onTestFinished(() => socket.destroy())
+  const address = `127.0.0.1:${socket.localPort}`
+  const env = { REDIS_URL: `redis://:hunter2@${address}` }
+  await Promise.all(['run job -- true', 'doctor', 'ls'].map((args) => expectOneLine(args, env, 69, address)))
+})
+
+test('a port in use is named', () =>
+  expectOneLine(`serve --redis embedded --port ${redis.port}`, {}, 69, 'is in use'))
