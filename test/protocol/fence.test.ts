@@ -1,0 +1,42 @@
+import { readFileSync } from 'node:fs'
+import fc from 'fast-check'
+import { expect, test } from 'vitest'
+import { formatFences, parseFences } from '../../protocol/fence.ts'
+import { REFUSAL_CODES, refusalFrom } from '../../protocol/refusals.ts'
+
+const page = (name) => readFileSync(new URL(`../../docs/${name}`, import.meta.url), 'utf8')
+const common = { token: 1798891200000001, leaseId: 'Vq3x9TkA1b2c.7', mode: 'exclusive' }
+
+test("the manual's test vectors hold", () => {
+  const vectors = [...page('fence.md').matchAll(/^\| `(.+?)` \| `(\w+)` \| (?:`(.+?)` )?\| `(.+)` \|/gm)]
+  expect(vectors).toHaveLength(3)
+  for (const [, resource, mode, secret, header] of vectors) {
+    expect(formatFences([{ ...common, resource, mode }], secret)).toBe(header)
+    expect(parseFences(header)).toMatchObject([{ ...common, resource, mode }])
+  }
+})
+
+test('any Unicode names survive the header, as printable ASCII', () => {
+  const names = fc.array(fc.string({ unit: 'binary', minLength: 1 }), { minLength: 1 })
+  const property = fc.property(names, (resources) => {
+    const fences = resources.map((resource) => ({ ...common, resource }))
+    expect(formatFences(fences)).toMatch(/^[ -~]+$/)
+    expect(parseFences(formatFences(fences))).toEqual(fences)
+  })
+  fc.assert(property, { seed: 1 })
+})
+
+test.each([
+  '',
+  'r;token=01;lease=a;mode=shared',
+  'r;token=9007199254740992;lease=a;mode=shared',
+  '%E0;token=1;lease=a;mode=shared',
+  'r;token=1;lease=a;mode=shared;sig=short',
+  Array(129).fill('r;token=1;lease=a;mode=shared').join(),
+])('refuses malformed header %#', (header) => {
+  expect(() => parseFences(header)).toThrow(expect.objectContaining({ code: 'MALFORMED_FENCE' }))
+})
+
+test.each(REFUSAL_CODES)('%s is rebuilt by a holder, and is in the manual with its status', (code) => {
+  expect(page('guard.md')).toContain(`| \`${code}\` | ${refusalFrom(code, 0, 1, '').status} |`)
+})
