@@ -25,7 +25,7 @@ export const ANSWER_MS = 2000
  * they weigh less.
  */
 const FULL = 128
-const MAX_GROWTH = 3
+const MAX_GROWTH = 2
 const WEIGHT = 4
 const RENEWAL_WEIGHT = 1
 

@@ -105,7 +105,7 @@ export class Waiter implements Operation, Party, Sleeper {
     this.#failures = 0
     this.#mayBeStored = true
     if (this.#ended) {
-      this.#withdraw()
+      this.#withdrawAgain()
     } else if (reply.charCodeAt(0) <= 57) {
       this.#onGrant(reply, sentAt)
     } else {
@@ -161,7 +161,7 @@ export class Waiter implements Operation, Party, Sleeper {
     this.#failure = failure
     this.#mayBeStored ||= failure.mayHaveRun
     if (this.#ended) {
-      this.#withdraw()
+      this.#withdrawAgain()
     } else if (failure.isOutage) {
       const now = performance.now()
       this.#sleepUntil(now + backoffMs(++this.#failures), now)
@@ -201,12 +201,18 @@ export class Waiter implements Operation, Party, Sleeper {
     this.#resolve(this.#holder ? { resource: this.resource, holder: this.#holder } : 'gone')
   }
 
-  /** A request still on its way may yet be granted, so its reply leads to a second withdrawal. */
   #leave(): void {
     if (this.#ended) return
+    if (this.#asking) this.#client.pulse.enter()
     this.#end()
     this.#client.parties.delete(this)
     this.#withdraw()
+  }
+
+  /** A request that was still on its way may have been granted after the first withdrawal. */
+  #withdrawAgain(): void {
+    this.#withdraw()
+    this.#client.pulse.leave()
   }
 
   #withdraw(): void {

@@ -18,10 +18,10 @@ local function loadOperations()
   --#include operations.lua
   --#include inspection.lua
   --#include wait-board.lua
-  return perform, sweep
+  return perform, sweep, saveAll
 end
 
-local perform, sweep
+local perform, sweep, saveAll
 local request, beforeToken, afterToken
 
 for i = 1, count do
@@ -42,16 +42,17 @@ for i = 1, count do
   elseif stored and request == 'release' and sub(stored, 1, #id + 1) == id .. ' ' then
     changes[field], replies[i + 1] = false, 'released'
   else
-    if not perform then perform, sweep = loadOperations() end
+    if not perform then perform, sweep, saveAll = loadOperations() end
     replies[i + 1] = perform(field, stored, id, request)
   end
 end
 
 if now >= sweepAt then
-  if not sweep then perform, sweep = loadOperations() end
+  if not sweep then perform, sweep, saveAll = loadOperations() end
   sweepAt = sweep()
 end
 
+if saveAll then saveAll() end
 -- Every call writes the state, even one that changes nothing else, so a WAIT behind it has a write to cover.
 commit(encodeState())
 if healed then replies[1] = 'healed' end

@@ -21,24 +21,30 @@ local function put(field, text)
   changes[field] = text
 end
 
-local function setTerms(entry, terms)
-  entry.terms = terms
-  entry.kind, entry.ttlMs, entry.maxHoldMs, entry.via, entry.owner = match(terms, '^([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+)$')
-  return entry
+-- An entry's terms are its words from <kind> on. Most entries in a batch have the same.
+local knownTerms = {}
+
+local function termsOf(text)
+  if not knownTerms[text] then
+    local kind, ttlMs, maxHoldMs, via, owner = match(text, '^([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+)$')
+    knownTerms[text] = { text = text, kind = kind, ttlMs = ttlMs, maxHoldMs = maxHoldMs, via = via, owner = owner }
+  end
+  return knownTerms[text]
 end
 
-local function decode(text, previous, following)
-  local id, state, deadline, token, since, terms = match(text, '^([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) (.*)')
-  local entry = {
-    id = id, state = state, deadline = deadline + 0, token = token, since = since,
+local function newEntry(previous, following, id, state, deadline, token, since, terms)
+  return {
     previous = previous, next = following,
+    id = id, state = state, deadline = deadline + 0, token = token, since = since, terms = termsOf(terms),
   }
-  return setTerms(entry, terms)
 end
+
+local ENTRY = '([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) (.*)'
+local LINKED_ENTRY = '([^ ]+) ([^ ]+) ' .. ENTRY
 
 local function encode(entry)
   return entry.id .. ' ' .. entry.state .. ' ' .. digits(entry.deadline) .. ' ' .. entry.token .. ' '
-    .. entry.since .. ' ' .. entry.terms
+    .. entry.since .. ' ' .. entry.terms.text
 end
 
 local function isHeader(text)
@@ -46,9 +52,9 @@ local function isHeader(text)
 end
 
 -- `text` is what the field holds now.
-local function open(field, text)
+local function decode(field, text)
   local lock = {
-    field = field, name = sub(field, 3), entries = {}, touched = {},
+    field = field, name = sub(field, 3), entries = {}, touched = {}, listed = false, unsaved = changes[field],
     first = NONE, firstWaiter = NONE, last = NONE, holders = 0, waiters = 0, kind = NONE, due = 0,
   }
   if text and isHeader(text) then
@@ -57,9 +63,9 @@ local function open(field, text)
       match(text, '^%* ([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+)')
     lock.holders, lock.waiters, lock.due, lock.listed = holders + 0, waiters + 0, due + 0, true
   elseif text then
-    local entry = decode(text, NONE, NONE)
+    local entry = newEntry(NONE, NONE, match(text, ENTRY))
     lock.entries[entry.id] = entry
-    lock.first, lock.last, lock.holders, lock.kind = entry.id, entry.id, 1, entry.kind
+    lock.first, lock.last, lock.holders, lock.kind = entry.id, entry.id, 1, entry.terms.kind
   end
   return lock
 end
@@ -72,11 +78,7 @@ end
 local function read(lock, id)
   if lock.entries[id] == nil then
     local text = lock.listed and id ~= NONE and get(entryField(lock, id))
-    if text then
-      local previous, following, rest = match(text, '^([^ ]+) ([^ ]+) (.*)')
-      text = decode(rest, previous, following)
-    end
-    lock.entries[id] = text or false
+    lock.entries[id] = text and newEntry(match(text, LINKED_ENTRY))
   end
   return lock.entries[id]
 end
@@ -104,10 +106,10 @@ local function unlink(lock, entry)
 end
 
 local function save(lock)
-  if next(lock.touched) == nil then return end
+  if next(lock.touched) == nil then return put(lock.field, lock.unsaved) end
   local lone = lock.holders == 1 and lock.waiters == 0 and read(lock, lock.first)
   local listed = not lone and lock.first ~= NONE
-  if lock.first ~= NONE and listed ~= (lock.listed or false) then lock.touched[lock.first] = true end
+  if lock.first ~= NONE and listed ~= lock.listed then lock.touched[lock.first] = true end
 
   for id in pairs(lock.touched) do
     local entry = listed and lock.entries[id]
@@ -117,4 +119,21 @@ local function save(lock)
   end
   put(lock.field, lone and encode(lone) or listed and format('* %s %s %s %d %d %s %s',
     lock.first, lock.firstWaiter, lock.last, lock.holders, lock.waiters, lock.kind, digits(lock.due)))
+end
+
+-- A lock stays open for the rest of the batch, so a busy one is read and written once. Meanwhile its field
+-- holds a placeholder that neither shortcut in batch.lua matches.
+local opened = {}
+
+local function open(field, text)
+  if not opened[field] then
+    opened[field] = decode(field, text)
+    put(field, '?')
+  end
+  return opened[field]
+end
+
+local function saveAll()
+  for _, lock in pairs(opened) do save(lock) end
+  opened = {}
 end

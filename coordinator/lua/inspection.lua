@@ -20,6 +20,7 @@ end
 
 -- Calls `visit` with each field of one page of the hash, and returns the next cursor.
 local function scan(cursor, size, visit)
+  saveAll()
   local page = redis.call('HSCAN', key, cursor, 'COUNT', size)
   for i = 1, #page[2], 2 do
     local field = page[2][i]
@@ -40,7 +41,7 @@ function verbs.list(_, _, cursor)
   local parts = { '', nowText }
   parts[1] = scan(cursor, PAGE, function(field, text)
     if string.byte(field) ~= 114 then return end -- "r"
-    parts[#parts + 1] = isHeader(text) and describe(open(field, text), SHOWN_IN_LIST)
+    parts[#parts + 1] = isHeader(text) and describe(decode(field, text), SHOWN_IN_LIST)
       or sub(field, 3) .. ' 1 0,' .. text
   end)
   return table.concat(parts, '|')
@@ -58,7 +59,7 @@ function verbs.revoke(lock, _, words)
     if entry.token == token then
       remove(lock, entry)
       notify(entry, 'revoked ' .. by .. ' ' .. reason)
-      audit('revoked', lock.name, token, entry.owner, by, reason)
+      audit('revoked', lock.name, token, entry.terms.owner, by, reason)
       advance(lock)
       return 'revoked'
     end
@@ -97,7 +98,7 @@ local function sweep()
     local lock = open('r:' .. name, get('r:' .. name))
     expire(lock, read(lock, id))
     advance(lock)
-    save(lock)
+    saveAll()
   end)
   put('cursor', cursor ~= '0' and cursor)
   return found and now or now + SWEEP_EVERY_MS

@@ -1,16 +1,14 @@
 -- The operations on a lease. A request is a verb and its words; each verb is idempotent by lease id,
 -- because a caller that got no reply asks again. <terms> is an entry from <kind> on (see entry.lua).
-local WAITER_MS = 2000
-local POLL_MS = 600
 local verbs = {}
 
 local function describeHolder(lock)
   local holder = read(lock, lock.first)
-  return holder.token .. ' ' .. holder.owner
+  return holder.token .. ' ' .. holder.terms.owner
 end
 
-local function withVia(entry, via)
-  return table.concat({ entry.kind, entry.ttlMs, entry.maxHoldMs, via, entry.owner }, ' ')
+local function withVia(terms, via)
+  return termsOf(table.concat({ terms.kind, terms.ttlMs, terms.maxHoldMs, via, terms.owner }, ' '))
 end
 
 -- acquire <max waiters> <terms>: joins the queue, stays in it, or claims the lock.
@@ -21,14 +19,17 @@ end
 --   again                          this call's budget is spent
 function verbs.acquire(lock, id, words)
   local maxWaiters, terms = match(words, '^(%d+) (.*)')
-  local asked = setTerms({ id = id, state = 'waiting', deadline = now + WAITER_MS, token = '0', since = nowText }, terms)
+  local asked = termsOf(terms)
   callerOwner = asked.owner
 
   local entry = liveEntry(lock, id)
-  if entry and entry.kind ~= asked.kind then return 'mismatch ' .. entry.kind end
-  if entry and entry.state ~= 'held' then setTerms(edit(lock, id), terms).deadline = asked.deadline end
-  -- A lease granted to two requests belongs to neither: one that hangs up must not release it.
-  if entry and entry.via ~= asked.via then terms = withVia(asked, '*') end
+  if entry and entry.terms.kind ~= asked.kind then return 'mismatch ' .. entry.terms.kind end
+  if entry and entry.state ~= 'held' then
+    edit(lock, id).deadline, entry.terms = now + WAITER_MS, asked
+  elseif entry then
+    -- A lease granted to two requests belongs to neither: one that hangs up must not release it.
+    entry.terms = entry.terms.via == asked.via and asked or withVia(asked, '*')
+  end
   advance(lock)
 
   if not entry then
@@ -38,13 +39,13 @@ function verbs.acquire(lock, id, words)
     end
     local mustWait = lock.waiters > 0 or not hasRoom(lock, asked.kind)
     if mustWait and lock.waiters >= maxWaiters + 0 then return 'full ' .. describeHolder(lock) end
-    entry = asked
+    entry = newEntry(NONE, NONE, id, 'waiting', now + WAITER_MS, '0', nowText, terms)
     enqueue(lock, entry)
     advance(lock)
   end
 
   if entry.state ~= 'waiting' then
-    holdUntil(lock, setTerms(entry, terms), now + asked.ttlMs)
+    holdUntil(lock, entry, now + asked.ttlMs)
     return entry.token
   end
   if budget <= 0 then return 'again' end
@@ -62,20 +63,20 @@ function verbs.renew(lock, id, words)
     advance(lock)
     return 'gone'
   end
-  if words == 'limited' and entry.maxHoldMs ~= '0' and now - entry.since >= entry.maxHoldMs + 0 then
-    if entry.via ~= '!' then audit('hold-limit', lock.name, entry.token, entry.owner, NONE, NONE) end
-    setTerms(edit(lock, id), withVia(entry, '!'))
+  if words == 'limited' and entry.terms.maxHoldMs ~= '0' and now - entry.since >= entry.terms.maxHoldMs + 0 then
+    if entry.terms.via ~= '!' then audit('hold-limit', lock.name, entry.token, entry.terms.owner, NONE, NONE) end
+    edit(lock, id).terms = withVia(entry.terms, '!')
     return 'hold-limit'
   end
-  holdUntil(lock, entry, now + entry.ttlMs)
-  return entry.ttlMs
+  holdUntil(lock, entry, now + entry.terms.ttlMs)
+  return entry.terms.ttlMs
 end
 
 -- release [via]: ends a hold or a wait; with an address as <via>, only one made through that address.
 -- "released", or "gone".
 function verbs.release(lock, id, via)
   local entry = liveEntry(lock, id)
-  local own = entry and (via == '' or via == NONE or via == entry.via)
+  local own = entry and (via == '' or via == NONE or via == entry.terms.via)
   if own then remove(lock, entry) end
   advance(lock)
   return own and 'released' or 'gone'
@@ -87,8 +88,8 @@ function verbs.resume(lock, id, words)
   local oldId, terms = match(words, '^([^ ]+) (.*)')
   local entry, old = liveEntry(lock, id), liveEntry(lock, oldId)
   if not entry then
-    entry = setTerms({ id = id }, terms)
-    if not old or old.state ~= 'held' or old.kind ~= entry.kind then return 'gone' end
+    entry = newEntry(NONE, NONE, id, 'ready', now, '0', nowText, terms)
+    if not old or old.state ~= 'held' or old.terms.kind ~= entry.terms.kind then return 'gone' end
     unlink(lock, old)
     insert(lock, entry, old.previous, old.next)
     holdUntil(lock, entry, old.deadline)
@@ -96,11 +97,10 @@ function verbs.resume(lock, id, words)
   return entry.token .. ' ' .. digits(entry.deadline - now)
 end
 
+local lastRequest, verb, words
+
 local function perform(field, text, id, request)
-  local verb, words = match(request, '^([^ ]+) ?(.*)')
+  if request ~= lastRequest then lastRequest, verb, words = request, match(request, '^([^ ]+) ?(.*)') end
   callerId, callerOwner = id, nil
-  local lock = open(field, text)
-  local reply = verbs[verb](lock, id, words)
-  save(lock)
-  return reply
+  return verbs[verb](open(field, text), id, words)
 end

@@ -1,12 +1,14 @@
 -- The one queue behind exclusive locks, shared locks and semaphores.
 
+-- A waiter's entry lasts this long, and the waiter renews it this often.
+local WAITER_MS, POLL_MS = 2000, 600
 -- Entries that one call may expire or admit. What is left waits for the next call, so Redis stays responsive.
-local budget = 150
+local budget = 100
 -- The lease and owner that the current operation is for. It learns from its reply, and needs no notice.
 local callerId, callerOwner
 
 local function notify(entry, notice)
-  local address = entry.via == NONE and entry.id or entry.via
+  local address = entry.terms.via == NONE and entry.id or entry.terms.via
   if entry.id == callerId then return end
   notices[#notices + 1] = key .. ':' .. match(address, '^[^.]*')
   notices[#notices + 1] = address .. ' ' .. notice
@@ -37,7 +39,7 @@ local function expire(lock, entry)
   budget = budget - 1
   remove(lock, entry)
   notify(entry, 'expired')
-  if entry.state == 'held' then audit('expired', lock.name, entry.token, entry.owner, callerOwner or NONE, NONE) end
+  if entry.state == 'held' then audit('expired', lock.name, entry.token, entry.terms.owner, callerOwner or NONE, NONE) end
 end
 
 -- One live holder is enough to keep a lock from the next waiter, so the search ends at the first.
@@ -65,18 +67,19 @@ local function expireHolders(lock)
 end
 
 -- Reserves the lock for the waiters at the front that fit. A reservation keeps the waiter's own short
--- deadline, so waiters that died together are gone together.
+-- deadline, so waiters that died together are gone together; and it blocks no longer than its hold would have.
 local function advance(lock)
   expireHolders(lock)
   while lock.firstWaiter ~= NONE and budget > 0 do
     local entry = read(lock, lock.firstWaiter)
     if entry.deadline <= now then
       expire(lock, entry)
-    elseif hasRoom(lock, entry.kind) then
+    elseif hasRoom(lock, entry.terms.kind) then
       if entry.id ~= callerId then budget = budget - 1 end
       edit(lock, entry.id).state = 'ready'
+      entry.deadline = math.min(entry.deadline, now + math.max(entry.terms.ttlMs + 0, POLL_MS * 1.5))
       lock.firstWaiter, lock.waiters, lock.holders = entry.next, lock.waiters - 1, lock.holders + 1
-      lock.kind, lock.due = entry.kind, math.min(lock.due, entry.deadline)
+      lock.kind, lock.due = entry.terms.kind, math.min(lock.due, entry.deadline)
       notify(entry, 'ready')
     else
       return
