@@ -1,0 +1,54 @@
+import { describe, expect } from 'vitest'
+import {
+  documentedAcl,
+  expectPromptHandOffs,
+  expectRefusal,
+  PASSWORD,
+  test,
+  withLogin,
+} from '../../redis/fixture.ts'
+import { makeCertificate } from '../../support/certificates.ts'
+import { startCluster } from '../../support/cluster.ts'
+import { freePort } from '../../support/processes.ts'
+import { startRedis } from '../../support/redis.ts'
+import { startSentinel } from '../../support/sentinel.ts'
+
+const { cert, key, settings } = makeCertificate()
+const stranger = makeCertificate()
+const acl = documentedAcl()
+
+const topologies = {
+  async 'one primary'() {
+    const port = await freePort()
+    const flags = Object.entries(settings).flatMap(([name, value]) => [`--${name}`, value])
+    const redis = await startRedis(['--tls-port', port, ...flags])
+    return { url: `rediss://127.0.0.1:${port}`, nodes: [redis], stop: redis.stop }
+  },
+  async Sentinel() {
+    const group = await startSentinel({ tls: settings })
+    for (const sentinel of group.sentinels) await sentinel.call(...acl.sentinel)
+    return { ...group, query: `&sentinelUsername=fencepost&sentinelPassword=${PASSWORD}` }
+  },
+  async Cluster() {
+    const cluster = await startCluster({ tls: settings, replicas: false })
+    for (const node of cluster.nodes) await node.call(...acl.cluster)
+    return cluster
+  },
+}
+
+describe.concurrent("TLS and the manual's ACL users", () => {
+  test.for(Object.keys(topologies))('%s', async (name, { own, open }) => {
+    const { url, nodes, sentinels = [], query = '' } = await own(topologies[name]())
+    for (const node of nodes) await node.call(...acl.data)
+    const parameters = `?tlsCa=${cert}&tlsCert=${cert}&tlsKey=${key}${query}`
+    const right = withLogin(url) + parameters
+    await expectPromptHandOffs(open(right), open(right))
+    for (const server of [...nodes, ...sentinels]) expect(await server.call('acl', 'log')).toEqual([])
+
+    await expectRefusal(open, withLogin(url, 'wrong-hunter2') + parameters, /WRONGPASS/)
+    await expectRefusal(open, right.replace(cert, stranger.cert), /TLS.*self.signed/)
+    await expectRefusal(open, `${right}&tlsServername=other.test`, /TLS.*does not match/)
+    await expectRefusal(open, `${withLogin(url)}?tlsCa=${cert}${query}`, /TLS.*certificate required/)
+    if (query) await expectRefusal(open, `${right}-wrong`, /WRONGPASS/)
+  })
+})
