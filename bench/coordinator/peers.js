@@ -89,7 +89,7 @@ async function compare({ title, start, longer = 1, ...work }) {
     etcdUrl: etcd?.url,
     retryMs: 10,
     ms: options.ms * longer,
-    warmMs: work.hot ? 200 : 500,
+    warmMs: 500,
     ...work,
   }
 

@@ -8,9 +8,9 @@ const withLock = await libraries[job.library](job)
 const run = `${process.pid}:${Date.now()}`
 let names = 0
 
-async function drive(ms, caller, callers = job.callers) {
+async function drive(ms, caller) {
   const result = { cycles: 0, waits: [], endsAt: performance.now() + ms }
-  await Promise.all(Array.from({ length: callers }, () => caller(result)))
+  await Promise.all(Array.from({ length: job.callers }, () => caller(result)))
   return result
 }
 
@@ -36,7 +36,12 @@ async function onHotName(result) {
   }
 }
 
-await drive(job.warmMs, onDistinctNames)
+/** Contended, so that each library's waiting code is warm too. */
+async function onOwnName(result) {
+  while (performance.now() < result.endsAt) await withLock(run, async () => {})
+}
+
+await drive(job.warmMs, job.hot ? onOwnName : onDistinctNames)
 process.send('ready')
 await once(process, 'message')
 const { cycles, waits } = await drive(job.ms, job.hot ? onHotName : onDistinctNames)

@@ -77,7 +77,7 @@ local function advance(lock)
     elseif hasRoom(lock, entry.terms.kind) then
       if entry.id ~= callerId then budget = budget - 1 end
       edit(lock, entry.id).state = 'ready'
-      entry.deadline = math.min(entry.deadline, now + math.max(entry.terms.ttlMs + 0, POLL_MS * 1.5))
+      entry.deadline = math.min(entry.deadline, now + math.max(entry.terms.ttlMs + 0, POLL_MS + 100))
       lock.firstWaiter, lock.waiters, lock.holders = entry.next, lock.waiters - 1, lock.holders + 1
       lock.kind, lock.due = entry.terms.kind, math.min(lock.due, entry.deadline)
       notify(entry, 'ready')
