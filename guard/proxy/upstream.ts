@@ -110,7 +110,8 @@ function dropDetours({ headers }: IncomingMessage): void {
 
 function refusalFor(error: NodeJS.ErrnoException, isRead: boolean): Refusal {
   const cause = error instanceof AggregateError ? error.errors[0] : error
-  const neverSent = cause.syscall === 'connect' || cause.syscall === 'getaddrinfo'
+  const neverSent =
+    /^(?:connect|getaddrinfo)$/.test(cause.syscall) || /CERT|UNABLE_TO_VERIFY/.test(cause.code)
   const reason = `The upstream failed (${cause.code ?? cause.message})`
   return isRead || neverSent
     ? new UpstreamUnavailableError(`${reason}. Nothing was done`, { cause })

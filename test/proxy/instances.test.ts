@@ -22,7 +22,16 @@ describe.each(Object.keys(SERVERS))('two proxies on %s', (kind) => {
 
   beforeAll(async () => {
     ;[api, server] = await Promise.all([startApi(), SERVERS[kind]()])
-    args = ['--store', server.url, '--wait', '300ms', '--admin-port', 0]
+    args = [
+      '--store',
+      server.url,
+      '--wait',
+      '300ms',
+      '--admin-port',
+      0,
+      '--route',
+      '/move/:from/:to=stock:{from},stock:{to}',
+    ]
     ;[one, two] = await Promise.all([startProxy(api, args), startProxy(api, args)])
   })
   afterAll(() => Promise.all([one.kill(), two.kill(), api.stop(), server.stop()]))
@@ -45,6 +54,23 @@ describe.each(Object.keys(SERVERS))('two proxies on %s', (kind) => {
     }
     expect((await two.put('b0', 2, fence('b0'))).code).toBe('TURN_TIMEOUT')
     expect((await one.put('b', 1, fence('b'))).status).toBe(200)
+  })
+
+  test('take the turns of several resources all or not at all', async () => {
+    const move = (from, to) => two.send(`/move/${from}/${to}`, { method: 'POST', headers: fence([from, to]) })
+    expect((await move('a', 'b0')).code).toBe('TURN_TIMEOUT')
+    expect((await move('a', 'b')).status).toBe(200)
+    expect((await one.put('a', 3, fence('a'))).status).toBe(200)
+  })
+
+  test('judge each request of a burst on its own', async () => {
+    const skus = Array.from({ length: 45 }, (_, n) => `burst${n}`)
+    const stale = fence(skus)
+    const next = fence(skus)
+    const burst = (proxy, headersOf) => Promise.all(skus.map((sku, n) => proxy.put(sku, 1, headersOf(n))))
+    await burst(one, (n) => [stale, next, { ...stale, 'X-Fault': 'drop' }][n % 3])
+    const codes = (await burst(two, () => stale)).map(({ code }) => code)
+    expect(codes).toEqual(skus.map((_, n) => [undefined, 'STALE_TOKEN', 'TURN_TIMEOUT'][n % 3]))
   })
 
   test('keep the mark and the turn of one that is killed during a write, until --max-turn', async () => {
