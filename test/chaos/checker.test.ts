@@ -20,7 +20,7 @@ function historyOf(resource, steps, value, { outcomes = {}, ...rest } = {}) {
     endedAt: index * 100 + 100,
     outcome: outcomes[id] ?? 'acknowledged',
   }))
-  const round = { workloads: [resource], workers: 1, recoveryMs: 1000 }
+  const round = { resources: [resource], workers: 1, recoveryMs: 1000 }
   const documents = { [document]: value }
   return { round, endedAt: 400, attempts, strikes: [], journal, documents, crashes: [], ...rest }
 }
@@ -62,6 +62,10 @@ test('finds an update that a stale holder overwrote', () => {
 test('finds the loss that rising tokens allow: B reads, A writes, B writes', () => {
   const history = historyOf('set', 'a:read b:read a:replace b:replace', 'b')
   expect(found(history)).toEqual(['lost a', 'interleaved a', 'interleaved b'])
+})
+
+test('checks every resource of the set workload', () => {
+  expect(found(historyOf('set2', IN_TURN, 'b'))).toEqual(['lost a'])
 })
 
 test('does not take one member for another that contains it', () => {
@@ -116,7 +120,7 @@ test('finds a resource that stopped for good, or never started', () => {
   const stopped = historyOf('set', IN_TURN, 'a b', { endedAt: 2000 })
   expect(check(stopped)).toMatchObject({ recovered: false, violations: [{ kind: 'stalled' }] })
   const idle = historyOf('set', IN_TURN, 'a b', { endedAt: 1100 })
-  idle.round.workloads.push('stock')
+  idle.round.resources.push('stock')
   expect(check(idle).violations[0].message).toMatch(/^stock had no update/)
 })
 

@@ -44,7 +44,7 @@ function* misreported({ attempts, journal, documents }: History): Generator<Viol
   const written = new Set(journal.filter(({ action }) => action !== 'read').map(({ attempt }) => attempt))
   const members = new Map(Object.entries(documents).map(([name, text]) => [name, new Set(text.split(' '))]))
   for (const { id, resource, document, outcome } of attempts) {
-    const survives = written.has(id) && (resource !== 'set' || members.get(document)?.has(id))
+    const survives = written.has(id) && (!resource.startsWith('set') || members.get(document)?.has(id))
     if (outcome === 'acknowledged' && !survives) {
       yield { kind: 'lost', attempt: id, message: `${id} was acknowledged, but ${document} lacks it` }
     }
@@ -105,7 +105,7 @@ function* doubleCharges(journal: Entry[]): Generator<Violation> {
 
 function longestStall({ round, attempts, strikes, endedAt }: History) {
   let longest = { ms: 0, from: 0, resource: '', ended: true }
-  for (const resource of round.workloads) {
+  for (const resource of round.resources) {
     const updates = attempts
       .filter((attempt) => attempt.resource === resource && attempt.outcome === 'acknowledged')
       .map((attempt) => ({ from: attempt.endedAt, to: attempt.endedAt }))

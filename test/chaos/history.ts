@@ -12,8 +12,10 @@ export interface Round {
   /** How long a resource may go without an update while no fault is in force. */
   recoveryMs: number
   workers: number
-  /** Each workload has one resource, named after it. */
-  workloads: string[]
+  /** Resources per workload. */
+  width: number
+  /** Each is named after its workload: "set", "set2", "stock". */
+  resources: string[]
 }
 
 /** One lease, under which a worker read a document and tried to change it. */

@@ -14,7 +14,7 @@ test('five processes lose no update while holders freeze, handlers stall and Red
     durationMs: 10_000,
     tracks: [['holder-frozen'], ['flushall'], ['restart-empty']],
     gapMs: (name) => (name === 'holder-frozen' ? [200, 600] : [1500, 2500]),
-    terms: { ttlMs: 300, workloads: ['set'] },
+    terms: { ttlMs: 300, resources: ['set'] },
     extras: { stallEvery: 100 },
   })
 

@@ -30,13 +30,14 @@ const options = new Command('npm run chaos --')
     `of each round (default: ${ROUND_S}, or ${SOAK_S} for the soak)`,
     wholeNumber,
   )
+  .option('--width <number>', 'resources per workload', wholeNumber, 1)
   .option('--out <folder>', 'where results collect', 'chaos-report')
   .option('--soak', 'look for leaks in one long round')
   .option('--table', 'only print the results collected so far')
   .option('--list', 'only describe the faults')
   .parse()
   .opts()
-const { seed = randomInt(1_000_000), duration = options.soak ? SOAK_S : ROUND_S, out } = options
+const { seed = randomInt(1_000_000), duration = options.soak ? SOAK_S : ROUND_S, width, out } = options
 
 /** Others are expected to break the rules. Only Fencepost fails the run by doing so. */
 function judge(history: History, leaks: string[] = []) {
@@ -69,7 +70,7 @@ async function run(cast: Cast) {
     : options.faults
         .flatMap((fault) =>
           options.systems.flatMap((system) =>
-            options.stores.map((store) => ({ system, store, fault, seed, durationMs })),
+            options.stores.map((store) => ({ system, store, fault, seed, durationMs, width })),
           ),
         )
         .filter((plan) => tracksOf(plan).every((track) => track.length > 0))

@@ -7,8 +7,8 @@ import type { History, Round } from './history.ts'
 import { STORES, SYSTEMS } from './round.ts'
 import { timeline } from './timeline.ts'
 
-export function commandFor({ system, store, fault, seed, durationMs }: Round): string {
-  const terms = `--seed ${seed} --duration ${durationMs / 1000}`
+export function commandFor({ system, store, fault, seed, durationMs, width }: Round): string {
+  const terms = `--seed ${seed} --duration ${durationMs / 1000}${width > 1 ? ` --width ${width}` : ''}`
   if (fault === 'soak') return `npm run chaos -- --soak ${terms}`
   return `npm run chaos -- --systems ${system} --stores ${store} --faults ${fault} ${terms}`
 }

@@ -14,6 +14,7 @@ const TTL_MS = 500
 const GRACE_MS = 3000
 
 export interface Plan extends Pick<Round, 'system' | 'store' | 'fault' | 'seed' | 'durationMs'> {
+  width?: number
   /** In place of the programme that `fault` names. */
   tracks?: string[][]
   /** The least and the most time before a strike of this fault. */
@@ -32,12 +33,17 @@ export function tracksOf({ fault, store, tracks = PROGRAMMES[fault] }: Plan): st
   return tracks.map((track) => track.filter((name) => !(store === 'memory' && FAULTS[name].sparesMemory)))
 }
 
+function resourcesOf(width: number): string[] {
+  const suffixes = Array.from({ length: width }, (_, index) => (index === 0 ? '' : index + 1))
+  return suffixes.flatMap((suffix) => ['set', 'stock', 'payment'].map((workload) => workload + suffix))
+}
+
 export async function playRound(cast: Cast, plan: Plan): Promise<History> {
-  const { system, store, fault, seed, durationMs } = plan
+  const { system, store, fault, seed, durationMs, width = 1 } = plan
   const tracks = tracksOf(plan)
   const faults = tracks.flat().map((name) => FAULTS[name])
   const terms = Object.assign({ ttlMs: TTL_MS }, ...faults.map(({ terms }) => terms), plan.terms)
-  const usual = { recoveryMs: terms.ttlMs + GRACE_MS, workloads: ['set', 'stock', 'payment'] }
+  const usual = { recoveryMs: terms.ttlMs + GRACE_MS, width, resources: resourcesOf(width) }
   const round = { system, store, fault, seed, durationMs, workers: cast.workers.length, ...usual, ...terms }
   const stage = new Stage(cast, round)
   try {
@@ -65,7 +71,7 @@ export async function playRound(cast: Cast, plan: Plan): Promise<History> {
 
 /** The choices depend on the seed and the programme alone, so all systems get the same strikes in the same order. */
 async function playTrack(stage: Stage, track: string[], index: number, { endsAt, gapMs, isAlone }) {
-  const { seed, fault: programme, workloads, ttlMs } = stage.round
+  const { seed, fault: programme, resources, ttlMs } = stage.round
   for (let count = 0; ; count++) {
     const random = randomFrom(seed, programme, index, count)
     const name = random.pick(track)
@@ -73,7 +79,7 @@ async function playTrack(stage: Stage, track: string[], index: number, { endsAt,
     await sleep(random.between(...gapMs(name)))
     if (count > 0 && stage.now() > endsAt) return
 
-    const caught = await stage.catch(random.pick(points), workloads[(index + count) % workloads.length])
+    const caught = await stage.catch(random.pick(points), resources[(index + count) % resources.length])
     if (!caught && count === 0 && isAlone) throw new Error(`No update came by for ${name} to strike`)
     if (!caught) continue
     if (stage.struck.has(caught.actor)) {

@@ -127,13 +127,13 @@ export class Stage {
 
   /** Waits until each resource has had some updates and each worker one, or until that is overdue. */
   async recovery() {
-    const { workloads, recoveryMs, workers } = this.round
+    const { resources, recoveryMs, workers } = this.round
     const since = this.now()
     for (const first = this.attempts.length; this.now() < since + 3 * recoveryMs; await sleep(25)) {
       const updates = this.attempts
         .slice(first)
         .filter(({ outcome, endedAt }) => outcome === 'acknowledged' && endedAt > since)
-      const byResource = workloads.map((name) => updates.filter(({ resource }) => resource === name))
+      const byResource = resources.map((name) => updates.filter(({ resource }) => resource === name))
       const isBack = byResource.every(({ length }) => length >= 2 * workers)
       if (isBack && new Set(updates.map(({ worker }) => worker)).size === workers) return true
       if (byResource.some((list) => this.now() - (list.at(-1)?.endedAt ?? since) > recoveryMs + 200)) break

@@ -53,8 +53,8 @@ function chart({ round, attempts, strikes, endedAt }: History, { violations }: V
   const faults = stack(strikes, x)
   const top = 24 + FAULT_ROW * Math.max(1, ...faults.map(({ row }) => row + 1)) + GAP / 2
   const y = (resource: string, worker: number) =>
-    top + round.workloads.indexOf(resource) * (round.workers * ROW + GAP) + worker * ROW
-  const bottom = y(round.workloads.at(-1), round.workers)
+    top + round.resources.indexOf(resource) * (round.workers * ROW + GAP) + worker * ROW
+  const bottom = y(round.resources.at(-1), round.workers)
   const parts = ['<text class="name" y="38">faults</text>']
 
   for (let ms = 0; ms < endedAt; ms += 1000) {
@@ -67,7 +67,7 @@ function chart({ round, attempts, strikes, endedAt }: History, { violations }: V
     parts.push(`<rect x="${left}" y="${level + 15}" width="${width}" height="3" fill="#1c2128"/>`)
     parts.push(`<text class="name" x="${left}" y="${level + 12}">${text(fault)}</text>`)
   }
-  for (const resource of round.workloads) {
+  for (const resource of round.resources) {
     parts.push(`<text class="name" y="${y(resource, 0) + 12}">${text(resource)}</text>`)
     for (let worker = 0; worker < round.workers; worker++) {
       parts.push(

@@ -1,4 +1,4 @@
-// A worker runs one loop per workload: lock the resource, read a document, write it.
+// A worker runs one loop per resource: lock the resource, read a document, write it.
 import { setTimeout as sleep } from 'node:timers/promises'
 import { pause, serve } from './actor.js'
 import { churn } from './churn.js'
@@ -64,8 +64,9 @@ async function update(resource, send) {
     if (trap) report()
     const orders = trap ? await pause(trap, { attempt }) : {}
     if (orders.freeze === 'before the check') freeze()
+    const change = WORKLOADS[resource.replace(/\d+$/, '')](text, id)
     wrote = true
-    const writing = request(send, { attempt: id, document, ...WORKLOADS[resource](text, id) }, orders.port)
+    const writing = request(send, { attempt: id, document, ...change }, orders.port)
     // The lock has been checked by now, and no byte of the write has left.
     if (orders.freeze === 'after the check') freeze()
     await writing
@@ -95,7 +96,7 @@ serve({
     terms = given
     Date.now = trueTime
     lock = LOCKS[terms.system](terms)
-    loops = terms.workloads.map((name) => repeat(() => lock.hold(name, (send) => update(name, send))))
+    loops = terms.resources.map((name) => repeat(() => lock.hold(name, (send) => update(name, send))))
     if (terms.churn) loops.push(repeat(() => churn(lock.locks, terms)))
   },
   shiftClock(offsetMs) {

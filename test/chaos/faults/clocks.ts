@@ -26,7 +26,7 @@ export const CLOCK_FAULTS: Record<string, Fault> = {
   'clock-back-dead-holder': {
     about: "The holder is killed as Redis's clock steps back an hour",
     needs: ['clock'],
-    terms: { ttlMs: 1000, recoveryMs: 2000, workloads: ['set'] },
+    terms: { ttlMs: 1000, recoveryMs: 2000, resources: ['set'] },
     async strike(blow) {
       // Frozen first, so that no renewal sets a new deadline after the step.
       blow.actor.signal('SIGSTOP')

@@ -6,9 +6,9 @@ import { dropping } from './links.ts'
 /** Long enough for a lease to outlive the election. */
 const TTL_MS = 3000
 
-export const FAILOVER_FAULTS: Record<string, Fault> = {
-  failover: {
-    about: 'Replication is cut, a lock is granted, the primary is killed, and Sentinel promotes the replica',
+function failover(when: string, lagMs: number): Fault {
+  return {
+    about: `${when}; a lock is granted, the primary is killed, and Sentinel promotes the replica`,
     needs: ['sentinel'],
     terms: { ttlMs: TTL_MS, recoveryMs: TTL_MS + 2000 },
     once: true,
@@ -17,6 +17,7 @@ export const FAILOVER_FAULTS: Record<string, Fault> = {
       await primary.call('acl', 'setuser', 'default', '-psync', '-sync')
       await primary.call('client', 'kill', 'type', 'replica')
       resume()
+      await sleep(lagMs)
       const unreplicated = await stage.catch('holder', attempt.resource)
       await primary.kill()
       await until('the promotion', async () => (await replica.call('role'))[0] === 'master')
@@ -27,7 +28,12 @@ export const FAILOVER_FAULTS: Record<string, Fault> = {
       for (let i = 0; i < 10 && !stage.attempts.some(isRival); i++) await sleep(WORK_MS)
       unreplicated?.resume()
     },
-  },
+  }
+}
+
+export const FAILOVER_FAULTS: Record<string, Fault> = {
+  failover: failover('Replication is cut', 0),
+  'failover-lagging': failover('Replication has been cut for 2 s', 2000),
   'isolated-primary': {
     about:
       'Sentinel promotes the replica; for 2 s, two workers hear no sentinel and stay with the old primary',
