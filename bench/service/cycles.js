@@ -1,3 +1,5 @@
+import { closeSync, fdatasyncSync, openSync, writeSync } from 'node:fs'
+import { join } from 'node:path'
 import { etcdGateway, etcdGrpc, fencepost } from './clients.js'
 import { median, startEtcd, startServe } from './support.js'
 import { hangUp } from './wire.js'
@@ -16,6 +18,19 @@ async function rate(loops, forMs) {
     }),
   )
   return (count * 1000) / (performance.now() - startedAt)
+}
+
+/** What a sync costs decides etcd's rate with one client, and differs a hundredfold between disks. */
+function syncMs(folder) {
+  const file = openSync(join(folder, 'sync'), 'w')
+  const times = Array.from({ length: 101 }, () => {
+    const startedAt = performance.now()
+    writeSync(file, 'entry', 0)
+    fdatasyncSync(file)
+    return performance.now() - startedAt
+  })
+  closeSync(file)
+  return median(times).toFixed(2)
 }
 
 export async function cycles(redis) {
@@ -48,5 +63,7 @@ export async function cycles(redis) {
 
   console.log(`\nLock cycles per second, each client on its own name, median of ${ROUNDS} rounds`)
   console.table(table)
-  console.log('etcd (one member) syncs each write to disk. Redis does not.')
+  console.log(
+    `etcd (one member) syncs each write to disk, which takes ${syncMs(redis.folder)} ms here. Redis does not.`,
+  )
 }

@@ -1,6 +1,8 @@
 import { randomUUID } from 'node:crypto'
+import { Socket } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
+import { Leases } from '../../coordinator/service/leases.ts'
 import { parseFences, signatureOf } from '../../protocol/fence.ts'
 import { startRedis } from '../support/redis.ts'
 import { startRelay } from '../support/relay.ts'
@@ -147,6 +149,13 @@ test('a client that hangs up while its grant is on the way leaves no hold', asyn
   await expect.poll(() => direct.locks.inspect('a')).toBeNull()
   await locks.close()
   await relay.stop()
+})
+
+test('a grant for a connection that is closing, but not yet closed, is given back', async () => {
+  const { locks } = await serve(redis.url)
+  const closing = Object.assign(new Socket(), { writable: false })
+  await expect(new Leases(locks, 1).acquire({ resources: 'a' }, closing)).rejects.toThrow('closed')
+  expect(await locks.inspect('a')).toBeNull()
 })
 
 test('validForMs counts from the request, so it covers the wait and never passes the expiry', async () => {
