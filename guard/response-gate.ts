@@ -24,6 +24,7 @@ export class ResponseGate {
     this.#res = res
     this.#onBegin = onBegin
     this.#earlierHeaders = res.getHeaderNames()
+    useDictionaryMode(res)
     const methods = res as unknown as Methods
     for (const name of SENDERS) {
       this.#real[name] = methods[name]
@@ -102,6 +103,16 @@ export class ResponseGate {
       res.destroy(error as Error)
     }
   }
+}
+
+/**
+ * Express swaps each response's prototype, after which V8 builds a new hidden class for every property added
+ * to it. Deleting a property turns the object into a hash table, where adding one is cheap.
+ */
+function useDictionaryMode(res: ServerResponse): void {
+  const { sendDate } = res
+  Reflect.deleteProperty(res, 'sendDate')
+  res.sendDate = sendDate
 }
 
 function throwHeadersSent(): never {

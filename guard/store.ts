@@ -55,7 +55,7 @@ export class TurnEndedError extends FencepostError {
 export const FORMAT = '1'
 
 export function formatMark({ high, exclusive, holder }: Mark): string {
-  return `${high}:${exclusive}:${holder}`
+  return [high, exclusive, holder].join(':')
 }
 
 export function parseMark(text: string): Mark {

@@ -1,8 +1,6 @@
 // node bench/guard/main.js [routes] [signed] [bounded] [memory] [postgres] [mysql] [sqlite] [redis]
 import { createGuard, memoryStore } from '../../dist/guard/index.js'
 import { formatFences } from '../../dist/protocol/fence.js'
-import { startRoutes } from './routes.js'
-import { STORES } from './stores.js'
 
 const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1]
 const print = (label, value, unit = '/s') =>
@@ -39,6 +37,7 @@ async function race(contenders, rounds = 5) {
 }
 
 async function growth(name) {
+  const { STORES } = await import('./stores.js')
   const { store, fill, stop } = await STORES[name]()
   const guard = createGuard({ store })
   const add = fill ?? ((names) => Promise.all(names.map((resource) => send(guard, resource))))
@@ -53,13 +52,14 @@ async function growth(name) {
 }
 
 const SECTIONS = {
-  // First, because the peak is that of the whole process.
+  // First, and before any driver is loaded, because the peak is that of the whole process.
   async bounded() {
     const guard = createGuard({ store: memoryStore() })
     for (let i = 0; i < 5_000_000; i++) await send(guard)
     print('Peak resident memory after 5,000,000 names', process.resourceUsage().maxRSS / 1024, 'MB')
   },
   async routes() {
+    const { startRoutes } = await import('./routes.js')
     const routes = await startRoutes()
     for (const names of [
       ['bare', 'memory'],
@@ -80,7 +80,9 @@ const SECTIONS = {
     print('Format and guard.run, unsigned', plain)
     print('Sign, format and guard.run', signed)
   },
-  ...Object.fromEntries(Object.keys(STORES).map((name) => [name, () => growth(name)])),
+  ...Object.fromEntries(
+    ['memory', 'postgres', 'mysql', 'sqlite', 'redis'].map((name) => [name, () => growth(name)]),
+  ),
 }
 
 for (const name of process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SECTIONS)) {

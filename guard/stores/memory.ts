@@ -2,11 +2,11 @@
 // floor rises to its highest token.
 import { checkInteger, checkOptionNames } from '../../protocol/arguments.ts'
 import { tokenAt } from '../../protocol/token.ts'
-import { floorMark, type Mark, NO_FLOOR } from '../rule.ts'
-import { checkIssuer, type Issuer, type Store, type Transaction } from '../store.ts'
+import { floorMark, NO_FLOOR } from '../rule.ts'
+import { checkIssuer, formatMark, type Issuer, parseMark, type Store, type Transaction } from '../store.ts'
 
 export interface MemoryStoreOptions {
-  /** The most marks to keep. At least the latest half of them are always kept. Default 200,000. */
+  /** The most marks to keep. At least the latest half of them are always kept. Default 100,000. */
   maxMarks?: number | undefined
 }
 
@@ -14,15 +14,19 @@ const NO_TRANSACTION: Transaction<undefined> = { tx: undefined, rollsBack: false
 
 export function memoryStore(options: MemoryStoreOptions = {}): Store<undefined> {
   checkOptionNames(options, ['maxMarks'])
-  const maxMarks = checkInteger('maxMarks', options.maxMarks ?? 200_000, 2, 10_000_000)
-  let young = new Map<string, Mark>()
-  let old = new Map<string, Mark>()
+  const maxMarks = checkInteger('maxMarks', options.maxMarks ?? 100_000, 2, 10_000_000)
+  // As text, a mark is half the size, and does not keep its request's header alive.
+  let young = new Map<string, string>()
+  let old = new Map<string, string>()
   // An earlier process may have admitted any token issued before now.
   let floor = BigInt(tokenAt(Date.now()) - 1)
   let issuer: Issuer | undefined
 
   function forgetOld(): void {
-    for (const [resource, { high }] of old) if (high > floor && !young.has(resource)) floor = high
+    for (const [resource, text] of old) {
+      const { high } = parseMark(text)
+      if (high > floor && !young.has(resource)) floor = high
+    }
     old = young
     young = new Map()
   }
@@ -33,9 +37,10 @@ export function memoryStore(options: MemoryStoreOptions = {}): Store<undefined> 
       checkIssuer(issuer, claim.issuer)
       const absent = floorMark(issuer === 'external' ? NO_FLOOR : floor)
       const { resources } = claim
-      const marks = claim.admit(resources.map((name) => young.get(name) ?? old.get(name) ?? absent))
+      const stored = resources.map((name) => young.get(name) ?? old.get(name))
+      const marks = claim.admit(stored.map((text) => (text ? parseMark(text) : absent)))
       for (const [index, mark] of marks.entries()) {
-        if (mark !== absent) young.set(resources[index], mark)
+        if (mark !== absent) young.set(resources[index], formatMark(mark))
       }
       if (issuer !== 'external' && young.size >= maxMarks / 2) forgetOld()
       return NO_TRANSACTION
