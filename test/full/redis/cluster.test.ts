@@ -26,7 +26,7 @@ async function placeOf(cluster, resource) {
   }
 }
 
-describe.concurrent('Cluster', () => {
+describe('Cluster', () => {
   test('names spread evenly, on three connections a node, and wake-ups stay on one', async ({
     own,
     open,
@@ -110,7 +110,10 @@ describe.concurrent('Cluster', () => {
     replica.child.kill('SIGSTOP')
     await expect(locks.acquire('r')).rejects.toThrow(/Only 0 of the 1/)
     await freed(locks, 'r')
+    // Valkey ends a move only once the replica has heard of it.
+    replica.child.kill('SIGCONT')
     await finish()
+    replica.child.kill('SIGSTOP')
     await expect(locks.acquire('r')).rejects.toThrow(/Only 0 of the 1/)
     replica.child.kill('SIGCONT')
     expect(await tokenOf(locks)).toBeGreaterThan(0)
@@ -160,6 +163,7 @@ describe.concurrent('Cluster', () => {
       enableAutoPipelining: true,
       dnsLookup: (_host, done) => done(null, '127.0.0.1'),
     })
+    await own({ stop: () => client.disconnect() })
     await client.set('data', 'kept')
     const locks = open(client)
     await expectPromptHandOffs(locks, open(cluster.url, { prefix: 'app:fencepost' }))
@@ -167,7 +171,6 @@ describe.concurrent('Cluster', () => {
     expect((await locks.acquire('r', { ttlMs: 10_000 })).remainingMs).toBeLessThan(9750)
     await locks.close()
     expect(await client.get('data')).toBe('kept')
-    client.disconnect()
   })
 
   test('a process ends after close() with every node frozen', async ({ own }) => {

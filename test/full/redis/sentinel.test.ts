@@ -15,7 +15,7 @@ import { startSentinel } from '../../support/sentinel.ts'
 
 const TTL_MS = 2000
 
-describe.concurrent('Sentinel', () => {
+describe('Sentinel', () => {
   test('a planned failover under load loses no lease and no release', async ({ own, open }) => {
     const group = await own(startSentinel())
     // One sentinel is enough to learn of the others.
