@@ -14,7 +14,9 @@ export const CLI = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.u
 /** `fencepost serve` with its default settings, in a process of its own. */
 export async function startServe(redis) {
   const child = start(process.execPath, [CLI, 'serve', '--redis', redis.url, '--port', '0'])
-  const [, url] = await until('the service', () => /"url":"(.*?)"/.exec(child.output))
+  await until('the service', () => child.output.includes('\n'))
+  const [, url] = /"url":"(.*?)"/.exec(child.output) ?? []
+  if (!url) throw new Error(`The service did not start: ${child.output}`)
   return { url, stop: () => stop(child) }
 }
 
