@@ -1,5 +1,5 @@
 import { once } from 'node:events'
-import { afterAll } from 'vitest'
+import { afterAll, expect } from 'vitest'
 import { start, until } from '../support/processes.ts'
 
 const running = new Set()
@@ -26,7 +26,15 @@ export function startDemo({ args = [], env = {}, main = 'dist/cli/main.js' } = {
   child.on('close', () => running.delete(child))
   return Object.assign(child, {
     signalGroup,
-    prints: (pattern) => until(`the demo to print ${pattern}`, () => pattern.exec(child.output), 50_000),
+    async prints(pattern) {
+      await until(
+        `the demo to print ${pattern}`,
+        () => pattern.test(child.output) || !running.has(child),
+        50_000,
+      )
+      expect(child.output).toMatch(pattern)
+      return pattern.exec(child.output)
+    },
     /** Its exit code, and whether any process that it started was still there when it ended. */
     async end() {
       const [code] = await exited
