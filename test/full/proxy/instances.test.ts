@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
-import { startPostgres } from '../support/postgres.ts'
-import { until } from '../support/processes.ts'
-import { startRedis } from '../support/redis.ts'
-import { startRelay } from '../support/relay.ts'
-import { fence, proxyForTest, send, startApi, startProxy } from './support.ts'
+import { fence, proxyForTest, send, startApi, startProxy } from '../../proxy/support.ts'
+import { startPostgres } from '../../support/postgres.ts'
+import { until } from '../../support/processes.ts'
+import { startRedis } from '../../support/redis.ts'
+import { startRelay } from '../../support/relay.ts'
 
 const SERVERS = {
   PostgreSQL: () => startPostgres(),
