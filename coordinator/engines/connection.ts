@@ -61,6 +61,9 @@ export function openConnection(template: Pick<Redis, 'options'>, onBroken: OnBro
   const connection = templateFor(template.options)
   const watch = watchForSilence(connection)
   connection.on('error', (error) => onBroken(toFailure(error)))
+  // A TLS socket may fail more than once. ioredis hears only the first, and the next would end the process.
+  const hearAllErrors = (): unknown => connection.stream?.on('error', () => connection.stream.destroy())
+  connection.on('connecting', () => setImmediate(hearAllErrors)).on('connect', hearAllErrors)
   // The coordinator keeps the process alive while it has work. A connection must not.
   connection.on('connect', () => connection.stream.unref())
   connection.on('end', () => {

@@ -54,7 +54,10 @@ export async function startCluster(options = {}) {
       return byId((await slots()).find(([from, to]) => from <= slot && slot <= to)[2][2])
     },
     async replicaOf(primary) {
-      const [line] = await primary.call('cluster', 'replicas', primary.id)
+      const line = await until(
+        'a replica',
+        async () => (await primary.call('cluster', 'replicas', primary.id))[0],
+      )
       return byId(line.split(' ')[0])
     },
     /** Resolves once every running node serves requests. */

@@ -16,7 +16,7 @@ async function startPair(own) {
   return { primary, replica, link, isReplicated }
 }
 
-describe.concurrent('replicas: 1', () => {
+describe('replicas: 1', () => {
   test.for([
     ['a plain grant', () => {}],
     ['a reconnect', (primary) => primary.call('client', 'kill', 'type', 'normal')],
@@ -55,7 +55,7 @@ describe.concurrent('replicas: 1', () => {
   }) => {
     const { primary, replica } = await startPair(own)
     const locks = open(primary.url, { replicas: 1 })
-    const lease = await locks.acquire('held', { ttlMs: 1500 })
+    const lease = await locks.acquire('held', { ttlMs: 2400 })
     replica.child.kill('SIGSTOP')
     const errors = await Promise.all(times(1500, (i) => failureOf(locks.acquire(`r${i}`))))
     expect(errors.filter(({ message }) => !/Only 0 of the 1/.test(message))).toEqual([])
@@ -63,7 +63,7 @@ describe.concurrent('replicas: 1', () => {
   })
 })
 
-describe.concurrent('by default', () => {
+describe('by default', () => {
   test('grants pass a stalled replica, counted, and wait again once it is back', async ({ own, open }) => {
     const { primary, replica, isReplicated } = await startPair(own)
     const { registry, unacknowledged } = counted()

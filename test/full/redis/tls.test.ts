@@ -36,7 +36,7 @@ const topologies = {
   },
 }
 
-describe.concurrent("TLS and the manual's ACL users", () => {
+describe("TLS and the manual's ACL users", () => {
   test.for(Object.keys(topologies))('%s', async (name, { own, open }) => {
     const { url, nodes, sentinels = [], query = '' } = await own(topologies[name]())
     for (const node of nodes) await node.call(...acl.data)
