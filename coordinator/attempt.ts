@@ -40,7 +40,12 @@ export class Attempt {
   /** Throws if no further wait may begin. */
   check(): void {
     this.plan.options.signal?.throwIfAborted()
-    if (this.#client.state !== 'open') throw new ClosedError()
+    if (this.isShutOut) throw new ClosedError()
+  }
+
+  get isShutOut(): boolean {
+    const { state } = this.#client
+    return state === 'draining' ? this.enclosing.length === 0 : state !== 'open'
   }
 
   begin(wait: Wait): void {

@@ -8,6 +8,7 @@ import type { Engine, EngineOwner } from './engines/engine.ts'
 import { openEngine } from './engines/open.ts'
 import type { LeaseLostError } from './errors.ts'
 import { Fallback } from './fallback.ts'
+import { Flusher } from './flusher.ts'
 import { Metrics } from './metrics.ts'
 import { Nesting } from './nesting.ts'
 import type { CoordinatorOptions } from './options.ts'
@@ -33,6 +34,7 @@ export class Client implements EngineOwner, PartitionOwner {
   readonly prefix: string
   readonly secret: string | undefined
   readonly alarms = new Alarms()
+  readonly flusher = new Flusher()
   readonly nesting = new Nesting()
   readonly deadlocks: Deadlocks = new Deadlocks(this)
   readonly pulse = new Pulse((gapMs) => {
@@ -46,8 +48,8 @@ export class Client implements EngineOwner, PartitionOwner {
   readonly metrics: Metrics | undefined
   readonly #engine: Engine
   readonly #emit: Emit
-  /** `closing` admits no new wait; `closed` sends nothing more. */
-  state: 'open' | 'closing' | 'closed' = 'open'
+  /** `draining` admits only the waits of running callbacks, `closing` none, and `closed` sends nothing more. */
+  state: 'open' | 'draining' | 'closing' | 'closed' = 'open'
 
   constructor(options: CoordinatorOptions, emit: Emit) {
     this.prefix = options.prefix ?? 'fencepost'

@@ -117,10 +117,11 @@ export class Coordinator extends EventEmitter<CoordinatorEvents> implements Asyn
       do await sleep(1)
       while (!isDone() && performance.now() < deadline)
     }
-    client.state = 'closing'
+    client.state = 'draining'
     for (const waiter of client.parties.waiters()) waiter.onClose()
     await within(timeoutMs, () => client.nesting.running === 0)
-    for (const hold of client.parties.holders()) hold.onClose()
+    client.state = 'closing'
+    for (const party of [...client.parties.waiters(), ...client.parties.holders()]) party.onClose()
     await within(1500, () => client.pulse.work === 0)
     client.close()
   }

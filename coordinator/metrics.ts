@@ -42,7 +42,7 @@ function register(registry: Registry) {
     conflicts: counter('conflicts', 'Acquisitions that had to queue.'),
     deadlocks: counter('deadlocks', 'Waits that were failed to break a cycle.'),
     pauses: counter('process_pauses', `Pauses of ${PAUSE_MS} ms or more while holding or waiting.`),
-    heals: counter('counter_heals', 'Times the token counter was behind a token seen before.'),
+    heals: counter('token_heals', 'Times the token counter was behind a token seen before.'),
     unacknowledged: counter('unacknowledged_grants', 'Grants that went ahead without their replica.'),
   }
   // A series that starts at its first event has no increase for an alert to see.

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { isPlausible } from '../protocol/token.ts'
 import { backoffMs, type Engine, type EngineFailure } from './engines/engine.ts'
+import type { Flusher } from './flusher.ts'
 
 /** One operation for the lock script. lua/operations.lua lists the requests and replies. */
 export interface Operation {
@@ -12,6 +13,7 @@ export interface Operation {
 }
 
 export interface PartitionOwner {
+  readonly flusher: Flusher
   onHealed(): void
   onAudit(line: string): void
 }
@@ -48,7 +50,6 @@ export class Partition {
   #highestToken = 0
   /** Grants have a batch of their own while they wait for replicas, which must not delay a renewal. */
   readonly #batches = [new Batch(), new Batch()]
-  #inFlight = 0
   #flushDue = false
 
   constructor(engine: Engine, index: number, owner: PartitionOwner, degraded = false) {
@@ -74,13 +75,11 @@ export class Partition {
     batch.operations.push(operation)
     batch.requests.push(request)
     batch.weight += request === 'renew' ? RENEWAL_WEIGHT : WEIGHT
-    if (batch.weight >= FULL * Math.max(1, Math.min(this.#inFlight, MAX_GROWTH))) {
+    if (batch.weight >= FULL * Math.max(1, Math.min(this.#owner.flusher.inFlight, MAX_GROWTH))) {
       this.#flush(lane)
     } else if (!this.#flushDue) {
       this.#flushDue = true
-      // A lone caller should not wait for the event loop. Under load, that wait fills the batch.
-      if (this.#inFlight === 0) process.nextTick(this.#flushAll)
-      else setImmediate(this.#flushAll)
+      this.#owner.flusher.schedule(this.#flushAll)
     }
   }
 
@@ -123,10 +122,10 @@ export class Partition {
     const args = [String(this.highestToken), String(Date.now()), String(count), words.join('\0')]
 
     const sentAt = performance.now()
-    this.#inFlight++
+    this.#owner.flusher.inFlight++
     this.engine.run(this.index, args, lane === 1).then(
       (reply) => {
-        this.#inFlight--
+        this.#owner.flusher.inFlight--
         this.failures = 0
         this.downSince = Infinity
         const lines = reply.split('\n')
@@ -135,7 +134,7 @@ export class Partition {
         for (let i = 0; i < count; i++) operations[i].onReply(lines[i + 1], sentAt)
       },
       (failure: EngineFailure) => {
-        this.#inFlight--
+        this.#owner.flusher.inFlight--
         this.failures = failure.isOutage ? this.failures + 1 : 0
         this.downSince = failure.isOutage ? Math.min(this.downSince, performance.now()) : Infinity
         for (const operation of operations) operation.onFailure(failure)

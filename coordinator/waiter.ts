@@ -39,7 +39,7 @@ export class Waiter implements Operation, Party, Sleeper {
   readonly #client: Client
   readonly #attempt: Attempt
   readonly #request: string
-  readonly #answerBy: number
+  #answerBy: number
   #resolve!: (outcome: Hold | Busy | 'gone') => void
   #reject!: (error: unknown) => void
   #askAt = Infinity
@@ -177,6 +177,10 @@ export class Waiter implements Operation, Party, Sleeper {
       else this.#sleepUntil(this.#askAt, now)
     } else if (this.#holder && !this.#failure) {
       this.#giveUp()
+    } else if (!this.#failure && this.#client.pulse.pauseSince(now - FIRST_ANSWER_MS)) {
+      // It is this process that stood still. The answer may be waiting to be read.
+      this.#answerBy = now + FIRST_ANSWER_MS
+      this.#sleepUntil(this.#askAt, now)
     } else {
       this.fail(this.#failure?.forCaller() ?? new UnavailableError('Redis did not answer in time'))
     }
@@ -188,7 +192,7 @@ export class Waiter implements Operation, Party, Sleeper {
   }
 
   onClose(): void {
-    this.fail(new ClosedError())
+    if (this.#attempt.isShutOut) this.fail(new ClosedError())
   }
 
   fail(error: unknown): void {

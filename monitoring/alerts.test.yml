@@ -62,7 +62,7 @@ tests:
   - name: one heal alerts for ten minutes
     interval: 15s
     input_series:
-      - series: fencepost_counter_heals_total{job="shop",instance="a"}
+      - series: fencepost_token_heals_total{job="shop",instance="a"}
         values: 0x4 1x60
     alert_rule_test:
       - { eval_time: 1m, alertname: FencepostCounterHealed, exp_alerts: [] }

@@ -31,7 +31,7 @@ groups:
           runbook: docs/runbook.md#fencepostdeadlock
 
       - alert: FencepostCounterHealed
-        expr: increase(fencepost_counter_heals_total[10m]) > 0
+        expr: increase(fencepost_token_heals_total[10m]) > 0
         labels:
           severity: warning
         annotations:

@@ -43,7 +43,7 @@ test('the metrics count what happened', async ({ open, redis, prefix }) => {
     'losses_total{reason="revoked"}': 1,
     conflicts_total: 2,
     deadlocks_total: 1,
-    counter_heals_total: 1,
+    token_heals_total: 1,
     held: 0,
     waiting: 0,
   })

@@ -10,7 +10,7 @@ export function closing(test) {
     const running = locks.withLock('r', async () => {
       entered.open()
       await finish
-      return locks.withLock('r', (lease) => lease.remainingMs > 0)
+      return locks.withLock(['r', 'more'], (lease) => lease.remainingMs > 0)
     })
     await entered
     const idle = await locks.acquire('idle')

@@ -164,6 +164,13 @@ export function leases(test) {
     expect((await lost).reason).toBe('paused')
   })
 
+  test("a pause during a call is not taken for Redis's silence", async ({ open }) => {
+    const acquired = open().acquire('r', { waitMs: 100 })
+    await new Promise(setImmediate)
+    pause(600)
+    expect((await acquired).remainingMs).toBeGreaterThan(0)
+  })
+
   test('races of acquire, abort and release leave the lock free', async ({ open }) => {
     const all = [open(), open()]
     const race = async (i) => {
