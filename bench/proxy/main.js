@@ -32,7 +32,10 @@ async function measure([url, segment = 'stock'], { connections, bytes }) {
   const args = [...flags, url, '--', segment, String(Date.now() * 1000), String(bytes)]
   const { stdout } = await promisify(execFile)(program('wrk'), args)
   const result = JSON.parse(stdout.trim().split('\n').at(-1))
-  if (result.errors > 0) throw new Error(`${result.errors} requests to ${url} failed`)
+  if (result.errors > 0) {
+    const { output } = children.find((child) => child.output.includes(`"url":"${url}"`))
+    throw new Error(`Requests failed:\n${stdout}\nThe server said:\n${output}`)
+  }
   return result
 }
 

@@ -11,6 +11,8 @@ function echo(req, res) {
 }
 
 const server = createServer(proxy ? (req, res) => proxy.web(req, res).catch(() => res.destroy()) : echo)
+// By default it would close idle connections after 5 s, just as the next round begins to use them.
+server.keepAliveTimeout = 60_000
 server.listen(0, '127.0.0.1', () => {
   console.log(JSON.stringify({ url: `http://127.0.0.1:${server.address().port}` }))
 })
