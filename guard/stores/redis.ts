@@ -1,6 +1,7 @@
 // Marks in Redis. A turn is a record beside the mark, and every command through `tx` runs in one script with
 // a check of that record, so marks and data survive a failover, or roll back, together. No key has a TTL:
-// the volatile eviction policies would drop a mark and keep its data.
+// the volatile eviction policies would drop a mark and keep its data. A turn outlives its connection, because
+// a closed connection does not prove that the work has stopped: ioredis reconnects, and the handler runs on.
 import { createHash, randomUUID } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { checkOptionNames } from '../../protocol/arguments.ts'
@@ -45,6 +46,7 @@ export interface RedisStoreOptions {
 interface Client {
   isCluster: boolean
   options: { keyPrefix?: string | undefined }
+  call(...command: Command): unknown
   eval(script: string, keys: number, ...args: Word[]): Promise<unknown>
   evalsha(digest: string, keys: number, ...args: Word[]): Promise<unknown>
 }
@@ -57,9 +59,6 @@ const POLL_MS = 10
 export function redisStore(redis: Client, options: RedisStoreOptions = {}): Store<RedisTx> {
   checkOptionNames(options, ['prefix', 'idleMs'])
   if (typeof redis?.evalsha !== 'function') throw invalid('redis', 'an ioredis Redis or Cluster', redis)
-  if (redis.options.keyPrefix) {
-    throw new InvalidArgumentError('redisStore needs a client without keyPrefix, which a script cannot apply')
-  }
   const { prefix = 'fencepost-guard' } = options
   if (typeof prefix !== 'string' || !/^[^{}]+$/.test(prefix))
     throw invalid('prefix', 'text without braces', prefix)
@@ -67,7 +66,7 @@ export function redisStore(redis: Client, options: RedisStoreOptions = {}): Stor
 
   function keyFor(names: readonly string[]): string {
     if (!redis.isCluster) return `${prefix}:marks`
-    const [slot, ...others] = new Set(names.map(slotOf))
+    const [slot, ...others] = new Set(names.map((name) => slotOf((redis.options.keyPrefix ?? '') + name)))
     if (others.length === 0) return `${prefix}:{${tagOf(slot)}}:marks`
     throw new InvalidArgumentError(`On a Cluster, ${listOf(names)} need one hash tag, as in "{shop}:stock:1"`)
   }
@@ -79,6 +78,16 @@ export function redisStore(redis: Client, options: RedisStoreOptions = {}): Stor
       return turn
     },
   }
+}
+
+/**
+ * ioredis prefixes a script's keys, but not the commands among its arguments. Only the client knows which
+ * words of a command are keys, so it builds the command, for a stand-in that sends nothing.
+ */
+function withKeyPrefix({ call, options: { keyPrefix } }: Client, command: Command): Word[] {
+  if (!keyPrefix) return command
+  const standIn = { options: { keyPrefix }, sendCommand: ({ args }: { args: Word[] }) => args }
+  return [command[0], ...(call.apply(standIn, command) as Word[])]
 }
 
 class RedisTurn implements Transaction<RedisTx> {
@@ -139,7 +148,7 @@ class RedisTurn implements Transaction<RedisTx> {
     if (commands.length === 0) return []
     const { resources } = this.#claim
     const keys = commands.map(([, key]) => key)
-    const words = commands.flatMap((command) => [command.length, ...command])
+    const words = commands.flatMap((command) => [command.length, ...withKeyPrefix(this.#redis, command)])
     const store = this.#keyFor(resources.length > 0 ? resources : keys)
     const reply = await this.#script(runStep, [store, ...keys], [++this.#steps, ...words])
     if (reply === 'superseded') throw this.#superseded()

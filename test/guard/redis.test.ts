@@ -1,3 +1,4 @@
+import { once } from 'node:events'
 import { Cluster, Redis } from 'ioredis'
 import { afterAll, expect, test } from 'vitest'
 import { redisStore } from '../../guard/index.ts'
@@ -12,8 +13,11 @@ const node = await startRedis(['--cluster-enabled', 'yes', '--cluster-announce-i
 await node.call('CLUSTER', 'ADDSLOTSRANGE', 0, 16383)
 await until('the Cluster', async () => (await node.call('CLUSTER', 'INFO')).includes('cluster_state:ok'))
 const relay = await startRelay(server.port)
-const clients = [new Redis(server.url), new Cluster([node.url]), new Redis(relay.port, '127.0.0.1')]
-const [redis, cluster, relayed] = clients.map((client) => client.on('error', () => {}))
+const clients = []
+const own = (client) => clients[clients.push(client.on('error', () => {})) - 1]
+const redis = own(new Redis(server.url))
+const cluster = own(new Cluster([node.url]))
+const relayed = own(new Redis(relay.port, '127.0.0.1'))
 afterAll(async () => {
   for (const client of clients) client.disconnect()
   await Promise.all([relay.stop(), server.stop(), node.stop()])
@@ -34,6 +38,10 @@ const data = {
 
 conforms('Redis', { createStore: storeIn, data })
 conforms('Cluster', { createStore: () => redisStore(cluster), data })
+conforms('Cluster with a keyPrefix', {
+  createStore: () => redisStore(own(new Cluster([node.url], { keyPrefix: 'shop:' }))),
+  data,
+})
 sharedStoreTests(
   storeIn,
   async (prefix) =>
@@ -42,6 +50,45 @@ sharedStoreTests(
 
 test('on a Cluster, several resources need one hash tag', async () => {
   expect(await run(guardOn(redisStore(cluster)), ['a', 'b'], 1)).toBe('INVALID_ARGUMENT')
+})
+
+test("a client's keyPrefix reaches every key of a command, no value, and the store's own keys", async () => {
+  const guard = guardOn(redisStore(own(new Redis(server.url, { keyPrefix: 'shop:', db: 1 }))))
+  const work = (tx) =>
+    tx.multi([
+      ['MSET', 'a', 'b', 'b', 'a'],
+      ['rename', 'b', 'c'],
+      ['ZADD', 'z', 1, 'a'],
+      ['ZUNIONSTORE', 'union', 1, 'z', 'WEIGHTS', 2],
+    ])
+  expect([await run(guard, 'a', 2, work), await run(guard, 'a', 1)]).toEqual(['ok', 'STALE_TOKEN'])
+
+  const plain = own(new Redis(server.url, { db: 1 }))
+  const keys = ['a', 'c', 'fencepost-guard:marks', 'fencepost-guard:marks:used', 'union', 'z']
+  expect((await plain.keys('*')).sort()).toEqual(keys.map((key) => `shop:${key}`))
+  expect(await plain.mget('shop:a', 'shop:c')).toEqual(['b', 'a'])
+})
+
+test.each([
+  ['shop:', 'untagged'],
+  ['{shop}:', ['one', 'two']],
+])("on a Cluster, keyPrefix %s counts towards a name's slot", async (keyPrefix, names) => {
+  const guard = guardOn(redisStore(own(new Cluster([node.url], { redisOptions: { keyPrefix } }))))
+  const [key] = [names].flat()
+  expect(await run(guard, names, 1, (tx) => tx.call('SET', key, 'kept'))).toBe('ok')
+  expect(await cluster.get(keyPrefix + key)).toBe('kept')
+})
+
+test('a turn outlives its connection, because its work may run on', async () => {
+  const client = own(new Redis(server.url))
+  let successor
+  const work = async () => {
+    client.disconnect()
+    await once(client, 'end')
+    successor = await run(guardOn(storeIn(), { waitMs: 200 }), 'cut', 2)
+    await client.connect()
+  }
+  expect([await run(guardOn(redisStore(client)), 'cut', 1, work), successor]).toEqual(['ok', 'TURN_TIMEOUT'])
 })
 
 test('a stalled turn is superseded after maxTurnMs, and its late write fails', async () => {
