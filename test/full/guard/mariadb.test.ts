@@ -1,10 +1,12 @@
+import { join } from 'node:path'
 import createKnex from 'knex'
 import mysql from 'mysql2/promise'
-import { afterAll, expect, test } from 'vitest'
+import { afterAll, expect, onTestFinished, test } from 'vitest'
 import { mysqlStore } from '../../../guard/index.ts'
 import { conforms, DATA_TABLE, fence, guardOn, outcome, sqlData } from '../../guard/helpers.ts'
 import { outageTest, sharedStoreTests } from '../../guard/shared-store.ts'
 import { startMariadb } from '../../support/mariadb.ts'
+import { start, stop, until } from '../../support/processes.ts'
 
 const server = await startMariadb()
 const pool = mysql.createPool(server.url)
@@ -39,6 +41,22 @@ test('a connection goes back to the pool with its own settings', async () => {
   const guard = guardOn(mysqlStore(single))
   for (const step of [2, 1]) await outcome(guard.run('settings', fence('settings', step), () => {}))
   expect(await settings().finally(() => single.end())).toEqual(before)
+})
+
+test('the database takes the lock from a frozen guard, whose late write fails', async () => {
+  const args = [join(import.meta.dirname, 'frozen-guard.js'), server.url, fence('frozen', 1)['Fencing-Token']]
+  const frozen = start(process.execPath, args)
+  onTestFinished(() => stop(frozen))
+  await until('the freeze', () => frozen.output.includes('freezing'))
+
+  const successor = guardOn(storeIn(), { waitMs: 30_000 })
+  await successor.run('frozen', fence('frozen', 2), ({ tx }) =>
+    tx.query("INSERT INTO data VALUES ('frozen new', 1)"),
+  )
+  await until('the frozen guard to finish', () => !frozen.kill('SIGCONT') && frozen.stdout.closed)
+
+  expect(frozen.output).toMatch(/^freezing\nwrite failed\n(TURN_EXPIRED|OUTCOME_UNKNOWN)\n$/)
+  expect(await server.query("SELECT k FROM data WHERE k LIKE 'frozen%'")).toEqual([{ k: 'frozen new' }])
 })
 
 outageTest(storeIn, () => server)

@@ -1,0 +1,87 @@
+// A store that stops answering without closing anything, as behind a firewall that drops packets.
+import express from 'express'
+import { Redis } from 'ioredis'
+import pg from 'pg'
+import { afterAll, expect, onTestFinished, test } from 'vitest'
+import { postgresStore, redisStore } from '../../guard/index.ts'
+import { startPostgres } from '../support/postgres.ts'
+import { until } from '../support/processes.ts'
+import { startRedis } from '../support/redis.ts'
+import { startRelay } from '../support/relay.ts'
+import { BASE, fence, guardOn, listen } from './helpers.ts'
+
+const [postgres, redis] = await Promise.all([startPostgres(), startRedis()])
+afterAll(() => Promise.all([postgres.stop(), redis.stop()]))
+
+/** More names than the pool has connections. */
+const NAMES = ['a', 'b', 'c', 'd', 'e']
+const FAULTS = ['silent', 'dropReplies']
+let step = 0
+
+async function relayTo(server) {
+  const relay = await startRelay(server.port)
+  onTestFinished(relay.stop)
+  return relay
+}
+
+/** Nobody resets the connections afterwards: the guard and the driver must get over them. */
+async function expectRefusalsThenRecovery(store, relay, fault, isIdle) {
+  const handled = []
+  const guarded = guardOn(store, { waitMs: 200 }).middleware((req) => req.params.name)
+  const url = await listen(
+    express().put('/:name', guarded, (_, res) => {
+      handled.push(res.locals.fence.token)
+      res.sendStatus(204)
+    }),
+  )
+  const send = (name) => fetch(`${url}/${name}`, { method: 'PUT', headers: fence(name, ++step) })
+  const sendAll = () => Promise.all(NAMES.map(send))
+  const allSucceed = async () => (await sendAll()).every(({ status }) => status === 204)
+  await until('the store', allSucceed)
+  await until('a quiet moment', isIdle)
+
+  relay[fault] = true
+  const tokens = NAMES.map((_, index) => BASE + step + index + 1)
+  for (const { status, headers } of await sendAll()) {
+    expect([status, headers.get('Fencing-Error'), headers.has('Retry-After')]).toEqual([
+      503,
+      'STORE_UNAVAILABLE',
+      true,
+    ])
+  }
+  relay[fault] = false
+
+  // Well within maxTurnMs, so no abandoned request can have kept its turn.
+  await until('the recovery', allSucceed)
+  await until('nothing to be left over', isIdle)
+  expect(handled.filter((token) => tokens.includes(token))).toEqual([])
+}
+
+test.each(FAULTS)(
+  'PostgreSQL, %s: 503, no handler runs, it recovers, and no connection leaks',
+  async (fault) => {
+    const relay = await relayTo(postgres)
+    const connectionString = postgres.url.replace(postgres.port, relay.port)
+    const pool = new pg.Pool({ connectionString, max: 3, connectionTimeoutMillis: 1500 })
+    const backends = () =>
+      postgres.query(
+        "SELECT state FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()",
+      )
+    await expectRefusalsThenRecovery(postgresStore(pool), relay, fault, async () => {
+      const states = (await backends()).map(({ state }) => state)
+      const counts = new Set([pool.totalCount, pool.idleCount, states.length])
+      return counts.size === 1 && pool.waitingCount === 0 && states.every((state) => state === 'idle')
+    })
+    await pool.end()
+  },
+)
+
+test.each(FAULTS)('Redis, %s: 503, no handler runs, it recovers, and no turn is left', async (fault) => {
+  const relay = await relayTo(redis)
+  const client = new Redis(relay.port, '127.0.0.1', { socketTimeout: 1500 }).on('error', () => {})
+  onTestFinished(() => client.disconnect())
+  await expectRefusalsThenRecovery(redisStore(client), relay, fault, async () => {
+    const fields = await redis.call('HKEYS', 'fencepost-guard:marks')
+    return !fields.some((field) => field.startsWith('turn:'))
+  })
+})
