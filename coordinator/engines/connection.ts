@@ -12,6 +12,7 @@ export const CLOSED: EngineFailure = new EngineFailure('The coordinator is close
 /** A link that is silent for this long, with a reply owed, counts as broken. */
 const SILENCE_MS = 1500
 const CHECK_EVERY_MS = 125
+const TLS_VERDICT_MS = 10
 
 /**
  * A connection is used once: it never reconnects, resends or queues, so each call reaches Redis at most once
@@ -61,9 +62,10 @@ export function openConnection(template: Pick<Redis, 'options'>, onBroken: OnBro
   const connection = templateFor(template.options)
   const watch = watchForSilence(connection)
   connection.on('error', (error) => onBroken(toFailure(error)))
-  // A TLS socket may fail more than once. ioredis hears only the first, and the next would end the process.
-  const hearAllErrors = (): unknown => connection.stream?.on('error', () => connection.stream.destroy())
-  connection.on('connecting', () => setImmediate(hearAllErrors)).on('connect', hearAllErrors)
+  // ioredis makes the socket a few ticks later.
+  connection.on('connecting', () =>
+    setImmediate(() => connection.stream && catchTlsErrors(connection.stream)),
+  )
   // The coordinator keeps the process alive while it has work. A connection must not.
   connection.on('connect', () => connection.stream.unref())
   connection.on('end', () => {
@@ -105,6 +107,17 @@ export class Connections {
     this.#closed = true
     for (const connection of this.#open) connection.disconnect()
   }
+}
+
+function catchTlsErrors(socket: Redis['stream']): void {
+  // A TLS socket may fail more than once. ioredis hears only the first, and the next would end the process.
+  socket.on('error', () => socket.destroy())
+  // A client certificate is refused just after the handshake. A write at that moment would get a bare reset,
+  // which looks like an outage, so the refusal is given time to be read.
+  socket.prependOnceListener('secureConnect', () => {
+    socket.cork()
+    setTimeout(() => setImmediate(() => socket.uncork()), TLS_VERDICT_MS)
+  })
 }
 
 /** Counts checks and not time, so that a pause of this process is not taken for Redis's silence. */
