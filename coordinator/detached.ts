@@ -1,11 +1,11 @@
-import { createHash } from 'node:crypto'
+import { hash } from 'node:crypto'
 import { checkInteger } from '../protocol/arguments.ts'
 import { InvalidArgumentError } from '../protocol/errors.ts'
 import { checkName, checkResources, type Resources } from '../protocol/resource.ts'
 import { MAX_LEAD_MS, tokenAt } from '../protocol/token.ts'
 import type { Client } from './client.ts'
 import { LeaseLostError } from './errors.ts'
-import type { Lease } from './lease.ts'
+import type { HeldLease } from './held-lease.ts'
 import { acquire } from './locking.ts'
 import { type LockOptions, makePlan, type Plan } from './options.ts'
 
@@ -24,11 +24,11 @@ export class DetachedLeases {
 
   /**
    * Asking again with the same key gives the same tokens. The caller either passes the lease on and calls
-   * `handoff()`, or calls `release()`, which leaves alone a lease that another request was also granted.
+   * `detach()`, or calls `release()`, which leaves alone a lease that another request was also granted.
    */
-  async acquire(key: string, resources: Resources, options: LockOptions = {}): Promise<Lease> {
-    const plan = makePlan(this.#defaults.options, options)
-    return acquire(this.#client, checkResources(resources), { ...plan, leaseId: leaseIdOf(key) })
+  acquire(key: string, resources: Resources, options: LockOptions = {}): Promise<HeldLease> {
+    const plan = makePlan(this.#defaults.options, options, leaseIdOf(key))
+    return acquire(this.#client, checkResources(resources), plan)
   }
 
   /** The TTL that starts again. Rejects with a LeaseLostError if it is too late. */
@@ -67,5 +67,5 @@ function leaseIdOf(key: string): string {
       'id must be 16 to 128 letters, digits or "-._~", and hard to guess: use a UUID',
     )
   }
-  return createHash('sha256').update(key).digest('base64url').slice(0, 22)
+  return hash('sha256', key, 'base64url').slice(0, 22)
 }

@@ -98,9 +98,10 @@ export class HeldLease implements Lease, HoldWatcher {
     if (this.#ended) return false
     const now = performance.now()
     const valid = this.#remainingAt(now) > 0
-    this.#end(now)
+    this.#end()
     const own = this.#own
     if (own.length === 0) return valid
+    this.#client.metrics?.held(own[0].resource, now - this.#beganAt)
     const wasHeld =
       own.length === 1 ? [await own[0].release(now)] : await Promise.all(own.map((hold) => hold.release(now)))
     if (valid && wasHeld.includes(false)) this.onLoss(own[wasHeld.indexOf(false)].vanished())
@@ -113,9 +114,14 @@ export class HeldLease implements Lease, HoldWatcher {
       throw new InvalidArgumentError('A nested call cannot hand off the lease of the call around it')
     }
     if (this.degraded) throw new InvalidArgumentError('A degraded lease cannot leave its process')
-    this.#end(performance.now())
-    for (const hold of this.#own) hold.end()
+    this.detach()
     return formatHandle(this.#holds)
+  }
+
+  /** Ends the lease here, and leaves it in Redis. */
+  detach(): void {
+    this.#end()
+    for (const hold of this.#own) hold.end()
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
@@ -156,9 +162,8 @@ export class HeldLease implements Lease, HoldWatcher {
     return new LeaseLostError(this.#holds[0].resource, 'released', 'it was released or handed off')
   }
 
-  #end(now: number): void {
+  #end(): void {
     this.#ended = true
-    if (this.#own.length > 0) this.#client.metrics?.held(this.#own[0].resource, now - this.#beganAt)
     for (const hold of this.#holds) {
       if (hold.watchers[0] !== this) hold.watchers = hold.watchers.filter((watcher) => watcher !== this)
       else for (let i = 1; i < hold.watchers.length; i++) hold.watchers[i].onLoss(this.#released())

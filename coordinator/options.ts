@@ -63,7 +63,7 @@ export interface Plan {
   readonly request: string
   readonly terms: string
   /** Set for a detached lease, whose id is its holder's choice. */
-  readonly leaseId?: string
+  readonly leaseId: string | undefined
 }
 
 const LOCK_OPTIONS = 'ttlMs waitMs renew maxHoldMs signal mode permits ephemeral owner maxWaiters'.split(' ')
@@ -83,13 +83,10 @@ function checkSpan(name: string, value: unknown, min: number): number {
   throw invalid(name, `a whole number of at least ${min}, or Infinity`, value)
 }
 
-export function makePlan(defaults: LockOptions, given: LockOptions): Plan {
+export function makePlan(defaults: LockOptions, given: LockOptions, leaseId?: string): Plan {
   checkOptionNames(given, LOCK_OPTIONS)
-  const options = { ...defaults }
-  for (const name in given) {
-    const value = given[name as keyof LockOptions]
-    if (value !== undefined) Object.assign(options, { [name]: value })
-  }
+  const options: LockOptions & Record<string, unknown> = { ...defaults }
+  for (const [name, value] of Object.entries(given)) if (value !== undefined) options[name] = value
   const { ttlMs = 30_000, waitMs = 10_000, renew = true, mode = 'exclusive', ephemeral = false } = options
   const { maxHoldMs = Math.max(600_000, ttlMs), owner = DEFAULT_OWNER, maxWaiters = 20_000 } = options
   const { permits, signal } = options
@@ -112,7 +109,20 @@ export function makePlan(defaults: LockOptions, given: LockOptions): Plan {
   const leaseMs = ephemeral ? Math.min(ttlMs, EPHEMERAL_TTL_MS) : ttlMs
   const terms = `${kind} ${leaseMs} ${maxHoldMs === Infinity ? 0 : maxHoldMs} - ${encodeWord(owner)}`
   const request = `acquire ${waitMs === 0 ? 0 : maxWaiters} ${terms}`
-  return { options, mode, kind, ttlMs: leaseMs, waitMs, renew, maxHoldMs, owner, maxWaiters, request, terms }
+  return {
+    options,
+    mode,
+    kind,
+    ttlMs: leaseMs,
+    waitMs,
+    renew,
+    maxHoldMs,
+    owner,
+    maxWaiters,
+    request,
+    terms,
+    leaseId,
+  }
 }
 
 /** Checks all but `redis`, and returns the plan for calls that give no options. */

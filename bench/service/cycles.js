@@ -6,7 +6,7 @@ import { hangUp } from './wire.js'
 
 const CLIENTS = [1, 64]
 const ROUNDS = 3
-const WARM_UP_MS = 2000
+const WARM_UP_MS = 4000
 const ROUND_MS = 1000
 
 async function rate(loops, forMs) {

@@ -38,10 +38,10 @@ export async function runCommand(
   const restMs = Math.ceil(keepUntil - performance.now())
   if (restMs > 0) {
     // Asking again with the same key sets a new TTL, so Redis keeps the lock and this process may go.
-    lease.handoff()
+    lease.detach()
     await detached
       .acquire(key, resource, { ...lock, ttlMs: Math.max(restMs, MIN_REST_MS), waitMs: 0 })
-      .then((rest) => rest.handoff())
+      .then((rest) => rest.detach())
       .catch((error) => warn(`The command ran, but --hold-at-least may not hold: ${error.message}`))
   }
   return exitCode

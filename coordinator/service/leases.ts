@@ -65,7 +65,7 @@ export class Leases {
         // The client counts from when it sent the request, so a slow answer cannot make it overstay.
         validForMs: Math.floor(performance.now() - receivedAt + lease.remainingMs),
       }
-      lease.handoff()
+      lease.detach()
       return grant
     } catch (error) {
       if (!(crowded && error instanceof LockTimeoutError)) throw error

@@ -1,4 +1,4 @@
-import { describe, expect } from 'vitest'
+import { describe, expect, vi } from 'vitest'
 import { StaleTokenError } from '../../coordinator/index.ts'
 import { test } from './fixture.ts'
 import { failureOf } from './helpers.ts'
@@ -50,7 +50,7 @@ describe.concurrent('token floors', () => {
     const locks = open()
     const mark = inHours(2)
     await reportMark(locks, mark)
-    for (const bogus of [inHours(25), 2 ** 60, Number.NaN]) await reportMark(locks, bogus)
+    for (const bogus of [Number.NaN, 2 ** 60, inHours(25)]) await reportMark(locks, bogus)
     await redis.call('flushall')
     expect((await tokenOf(locks)) - mark).toBe(4)
   })
@@ -63,6 +63,14 @@ describe.concurrent('token floors', () => {
     await redis.call('hset', `${prefix}:locks`, 'state', `1 ${inHours(25)} 0 0 0`)
     expect(await tokenOf(open())).toBeLessThan(inHours(1))
   })
+})
+
+test('a token remembered while the clock was a year ahead is dropped afterwards', async ({ open }) => {
+  const locks = open()
+  const inAYear = inHours(24 * 365)
+  const wrongClock = vi.spyOn(Date, 'now').mockReturnValue(inAYear / 1000)
+  await reportMark(locks, inAYear).finally(() => wrongClock.mockRestore())
+  expect(await tokenOf(locks)).toBeLessThan(inHours(1))
 })
 
 describe.concurrent('the stored format', () => {
