@@ -1,5 +1,6 @@
 // `npm run chaos`. docs/chaos.md describes it.
 import { randomInt } from 'node:crypto'
+import { existsSync } from 'node:fs'
 import { Command, InvalidArgumentError, Option } from 'commander'
 import { Cast } from './cast.ts'
 import { check } from './checker.ts'
@@ -16,6 +17,11 @@ function wholeNumber(text: string): number {
   throw new InvalidArgumentError('It must be a whole number.')
 }
 
+function atLeastOne(text: string): number {
+  if (wholeNumber(text) > 0) return Number(text)
+  throw new InvalidArgumentError('It must be at least 1.')
+}
+
 const anyOf = (name: string, choices: string[]) =>
   new Option(`--${name} <names...>`, `the ${name} to run`).choices(choices).default(choices, 'all')
 
@@ -30,7 +36,7 @@ const options = new Command('npm run chaos --')
     `of each round (default: ${ROUND_S}, or ${SOAK_S} for the soak)`,
     wholeNumber,
   )
-  .option('--width <number>', 'resources per workload', wholeNumber, 1)
+  .option('--width <number>', 'resources per workload', atLeastOne, 1)
   .option('--out <folder>', 'where results collect', 'chaos-report')
   .option('--soak', 'look for leaks in one long round')
   .option('--table', 'only print the results collected so far')
@@ -96,7 +102,7 @@ if (options.list) {
     ),
   )
 } else if (options.table) {
-  console.log(tables(out))
+  console.log(existsSync(out) ? tables(out) : `There are no results in ${out} yet.`)
 } else {
   // On exit, test/support/processes.ts kills every child, frozen or not.
   for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => process.exit(130))
