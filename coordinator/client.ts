@@ -109,7 +109,7 @@ export class Client implements EngineOwner, PartitionOwner {
   }
 
   onResubscribed(): void {
-    for (const waiter of this.parties.waiters()) waiter.onNotice('ready')
+    for (const party of [...this.parties.waiters(), ...this.parties.holders()]) party.onNotice('missed')
   }
 
   onHealed(): void {

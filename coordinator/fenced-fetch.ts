@@ -50,26 +50,32 @@ async function flatten(request: Request, given: RequestInit): Promise<RequestIni
   return { ...given, method, headers, signal, redirect, body: request.body && (await request.arrayBuffer()) }
 }
 
+/** The caller's signal can abort a body for as long as that exists. AbortSignal.any would leak on Node 20. */
+const whenCollected = new FinalizationRegistry((stopListening: () => void) => stopListening())
+
 /** A loss aborts a read. A write is left to finish: its answer says what happened, and an abort would not. */
 async function send(lease: HeldLease, url: URL, init: RequestInit): Promise<Response> {
   lease.assertHeld()
   init.signal?.throwIfAborted()
   const method = init.method ?? 'GET'
   const reading = isRead(method) ? new AbortController() : undefined
-  if (reading) init.signal = init.signal ? AbortSignal.any([init.signal, reading.signal]) : reading.signal
+  const follow = (signal: AbortSignal | null | undefined): (() => void) | undefined =>
+    reading && signal ? onAbort(signal, () => reading.abort(signal.reason)) : undefined
+  const [unfollowLease, unfollowCaller] = [follow(reading && lease.signal), follow(init.signal)]
 
   let response: Response
-  const stopListening = reading && onAbort(lease.signal, () => reading.abort(lease.loss))
   try {
-    response = await fetch(url, init)
+    response = await fetch(url, reading ? { ...init, signal: reading.signal } : init)
   } catch (error) {
+    unfollowCaller?.()
     // Any other error is about the arguments, and nothing was sent.
-    if (init.signal?.aborted || (error as Error).message === 'fetch failed')
-      observeFailure(lease, error as Error, method)
+    const wasTried = init.signal?.aborted || (error as Error).message === 'fetch failed'
+    if (wasTried) observeFailure(lease, error as Error, method)
     throw error
   } finally {
-    stopListening?.()
+    unfollowLease?.()
   }
+  if (unfollowCaller) whenCollected.register(response.body ?? response, unfollowCaller)
 
   const problem = response.headers.has(ERROR_HEADER)
     ? await response.json().catch(() => undefined)

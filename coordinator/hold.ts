@@ -139,10 +139,15 @@ export class Hold implements Grant, Operation, Party, Sleeper {
   }
 
   onNotice(notice: string): void {
-    if (this.remainingMs(performance.now()) === 0) return
+    const now = performance.now()
+    if (this.remainingMs(now) === 0) return
     const [word, by, reason] = notice.split(' ').map(decodeWord)
     if (word === 'revoked') this.#lose('revoked', `${by} revoked it: ${reason}`)
     else if (word === 'expired') this.lose(this.vanished())
+    else if (word === 'missed' && this.#renewAt < Infinity) {
+      this.#renewAt = now
+      this.#setAlarm(now)
+    }
   }
 
   onClose(): void {

@@ -2,7 +2,7 @@
 export interface Party {
   readonly serial: number
   readonly isHolder: boolean
-  /** "ready", "expired", or "revoked <by> <reason>". */
+  /** "ready", "expired" or "revoked <by> <reason>"; or "missed", when one of those may have been. */
   onNotice(notice: string): void
   onClose(): void
 }

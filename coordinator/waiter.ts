@@ -18,6 +18,7 @@ export interface Busy {
 
 /** A short wait still leaves this long for Redis's first answer, which may need a connection. */
 const FIRST_ANSWER_MS = 450
+/** Without notices a waiter polls this often, or less in a long queue: a thousand times a second for all of it. */
 const DEAF_POLL_MS = 25
 
 /**
@@ -141,10 +142,8 @@ export class Waiter implements Operation, Party, Sleeper {
       this.#ask(now)
     } else if (word === 'queued') {
       this.#attempt.stall()
-      this.#sleepUntil(
-        now + Math.min(Number(rest[0]), this.partition.engine.deaf ? DEAF_POLL_MS : Infinity),
-        now,
-      )
+      const deafPollMs = this.partition.engine.deaf ? Math.max(DEAF_POLL_MS, Number(rest[1])) : Infinity
+      this.#sleepUntil(now + Math.min(Number(rest[0]), deafPollMs), now)
     } else {
       this.#mayBeStored = false
       if (word === 'mismatch') this.fail(mismatch(this.resource, rest[0], plan.kind))

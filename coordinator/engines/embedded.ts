@@ -39,7 +39,9 @@ export class EmbeddedRedis {
 
   /** For tests: one operation from outside any coordinator, which works during an outage too. */
   async perform(key: string, field: string, request: string): Promise<string> {
-    return (await this.#run(key, ['0', String(Date.now()), '1', `${field}\0-\0${request}\0`], false)).split('\n')[1]
+    return (await this.#run(key, ['0', String(Date.now()), '1', `${field}\0-\0${request}\0`], false)).split(
+      '\n',
+    )[1]
   }
 
   async #run(key: string, args: string[], mayFail: boolean): Promise<string> {

@@ -19,6 +19,9 @@ export function toFailure(error: unknown): EngineFailure {
   if (TLS_CODE.test(code)) return new EngineFailure(`TLS with Redis failed: ${message.trim()}`, false, cause)
   if (message.startsWith('NOAUTH'))
     return new EngineFailure('Redis asks for a password (NOAUTH)', false, cause)
+  if (/^(Unknown RESP type|Protocol error, got)/.test(message)) {
+    return new EngineFailure('The server at this address does not speak Redis: check the port', false, cause)
+  }
   const refused = name === 'ReplyError' && !PASSING_REPLY.test(message)
   const what = refused ? 'Redis refused' : 'Redis is unreachable'
   return new EngineFailure(`${what}: ${message || code}`, !refused, cause)

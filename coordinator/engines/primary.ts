@@ -92,6 +92,11 @@ export class Primary {
   }
 
   send(call: Call): Promise<string> {
+    if (this.#settings.mode === 'cluster') {
+      // A node has several partitions, whose batches leave in one tick.
+      gatherWrites(this.#operations)
+      gatherWrites(this.#grants)
+    }
     if (call.grants && this.replicas.awaited) return this.replicas.cover(evaluate(this.#grants, call))
     if (this.replicas.takeProbe()) {
       // An empty batch gives WAIT a write to cover.
@@ -107,6 +112,12 @@ export class Primary {
     this.#connections.close()
     this.#settings.onClosed(this)
   }
+}
+
+function gatherWrites({ stream }: Redis): void {
+  if (stream.writableCorked) return
+  stream.cork()
+  process.nextTick(() => stream.uncork())
 }
 
 function evaluate(connection: Redis, { key, args, inFull, asking }: Call): Promise<string> {

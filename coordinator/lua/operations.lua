@@ -12,11 +12,11 @@ local function withVia(terms, via)
 end
 
 -- acquire <max waiters> <terms>: joins the queue, stays in it, or claims the lock.
---   <token>                        granted
---   queued <ms> <token> <owner>    ask again after <ms>, or on a notice; names a holder
---   full <token> <owner>           no room in the queue; names a holder
---   mismatch <kind>                the resource is in use as another kind of lock
---   again                          this call's budget is spent
+--   <token>                                 granted
+--   queued <ms> <waiters> <token> <owner>   ask again after <ms>, or on a notice; names a holder
+--   full <token> <owner>                    no room in the queue; names a holder
+--   mismatch <kind>                         the resource is in use as another kind of lock
+--   again                                   this call's budget is spent
 function verbs.acquire(lock, id, words)
   local maxWaiters, terms = match(words, '^(%d+) (.*)')
   local asked = termsOf(terms)
@@ -52,7 +52,7 @@ function verbs.acquire(lock, id, words)
   -- The first in line comes back when the hold in its way runs out.
   local due = isSemaphore(lock.kind) and lock.due or read(lock, lock.first).deadline
   local pollMs = lock.firstWaiter == id and math.min(POLL_MS, due - now) or POLL_MS
-  return 'queued ' .. digits(pollMs) .. ' ' .. describeHolder(lock)
+  return format('queued %d %d %s', pollMs, lock.waiters, describeHolder(lock))
 end
 
 -- renew [limited]: <ttl ms>, or "gone". With "limited", for a holder that keeps no hold limit of its own,

@@ -1,3 +1,5 @@
+import { once } from 'node:events'
+import { createServer } from 'node:http'
 import { Redis } from 'ioredis'
 import { describe, expect } from 'vitest'
 import { createCoordinator } from '../../coordinator/index.ts'
@@ -89,6 +91,19 @@ describe.concurrent('a faulty link to Redis', () => {
     expect(await redis.call('client', 'kill', 'type', 'pubsub')).toBe(3)
     await holder.release()
     expect((await next).token).toBeGreaterThan(holder.token)
+  })
+
+  test('a holder finds an empty restart without waiting for its next renewal', async ({ open, redis }) => {
+    const lease = await open().acquire('r', { ttlMs: 3_600_000 })
+    await redis.restart()
+    expect((await lossOf(lease)).reason).toBe('expired')
+  })
+
+  test('a server that is not Redis is called that', async ({ open }) => {
+    await using web = createServer().listen(0, '127.0.0.1')
+    await once(web, 'listening')
+    const error = await failureOf(open({ redis: `redis://127.0.0.1:${web.address().port}` }).acquire('r'))
+    expect(error.message).toMatch(/does not speak Redis/)
   })
 
   test('busy, aborted, down and the wrong client are four errors, with causes', async ({
