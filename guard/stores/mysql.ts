@@ -2,8 +2,8 @@ import { invalid } from '../../protocol/errors.ts'
 import type { Store } from '../store.ts'
 import { connectThrough, isOrm, type Orm } from './orm.ts'
 import { type SqlStoreOptions, sqlStore } from './sql.ts'
-import { mysql as dialect } from './sql-dialects.ts'
-import type { Connection, Row } from './sql-session.ts'
+import { mysql as dialect, type Row } from './sql-dialects.ts'
+import type { Connection } from './sql-session.ts'
 
 /** The part of a mysql2/promise Pool that the store uses. */
 interface Pool {

@@ -1,5 +1,6 @@
 // Runs the SQL flow inside a transaction that an ORM opens and closes, so that `tx` is the ORM's own.
-import type { Connection, Row } from './sql-session.ts'
+import type { Row } from './sql-dialects.ts'
+import type { Connection } from './sql-session.ts'
 
 export interface Orm<Tx> {
   /** Runs `work` in a transaction, and commits it if `work` resolves. */

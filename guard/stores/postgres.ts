@@ -2,8 +2,8 @@ import { invalid } from '../../protocol/errors.ts'
 import type { Store } from '../store.ts'
 import { connectThrough, isOrm, type Orm } from './orm.ts'
 import { type SqlStoreOptions, sqlStore } from './sql.ts'
-import { postgres as dialect } from './sql-dialects.ts'
-import type { Connection, Row } from './sql-session.ts'
+import { postgres as dialect, type Row } from './sql-dialects.ts'
+import type { Connection } from './sql-session.ts'
 
 /** The part of a pg Pool that the store uses. */
 interface Pool {
@@ -43,7 +43,10 @@ function ignore(): void {}
 function borrow(client: Client): Connection<object> {
   client.on('error', ignore)
   return {
-    run: async (statements) => [await client.query(statements.join(';'))].flat().flatMap(({ rows }) => rows),
+    async run(statements) {
+      const results = await client.query(statements.join(';'))
+      return Array.isArray(results) ? ([] as Row[]).concat(...results.map(({ rows }) => rows)) : results.rows
+    },
     expose: (check) => ({
       async query(query: string | { text?: string }, ...rest: unknown[]) {
         check(typeof query === 'string' ? query : query?.text)

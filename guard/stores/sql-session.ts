@@ -1,7 +1,5 @@
 // One transaction on one borrowed connection, which goes back exactly once and never with a transaction open.
-import type { Dialect, Limits } from './sql-dialects.ts'
-
-export type Row = Record<string, string | null | undefined>
+import type { Dialect, Limits, Row } from './sql-dialects.ts'
 
 /** What a driver, or an ORM, lends to the SQL flow. */
 export interface Connection<Tx> {

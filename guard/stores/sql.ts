@@ -19,7 +19,7 @@ import {
   type Transaction,
   TurnEndedError,
 } from '../store.ts'
-import { checkTable } from './sql-dialects.ts'
+import { checkTable, type Entry } from './sql-dialects.ts'
 import { type Database, Session } from './sql-session.ts'
 import { prepareTables, prune } from './sql-upkeep.ts'
 
@@ -58,24 +58,25 @@ export function sqlStore<Raw, Tx>(database: Database<Raw>, options: SqlStoreOpti
    * mark whatever was there. Any other guess is corrected, and a refusal rolls it back.
    */
   async function raiseMarks(session: Session<Raw>, claim: Claim): Promise<void> {
-    const keys = claim.resources.map(keyOf)
-    const guesses = claim.admit(keys.map(() => floorMark()))
-    const values = guesses.map(
-      (mark, i) => `('${keys[i]}', '${formatMark(mark)}', ${keepUntil(mark, claim)})`,
-    )
-    const swap = dialect.swap(table, values.join(), keys.map((key) => `'${key}'`).join(), claim)
-    const rows = await session.run(...swap, SAVEPOINT)
+    const entryOf = (mark: Mark, index: number): Entry => ({
+      key: keyOf(claim.resources[index]),
+      mark: formatMark(mark),
+      keepUntil: keepUntil(mark, claim),
+    })
+    const guesses = claim.admit(claim.resources.map(() => floorMark())).map(entryOf)
+    const rows = await session.run(...dialect.swap(table, guesses, claim), SAVEPOINT)
 
-    const absent = floorMark(BigInt(String(rows.find((row) => row.floor)?.floor)))
-    const previous = new Map(rows.map((row) => [row.resource, row.previous]))
-    const marks = claim.admit(
-      keys.map((key) => previous.get(key)).map((text) => (text ? parseMark(text) : absent)),
-    )
-    const corrections = marks.flatMap((mark, i) =>
-      formatMark(mark) === formatMark(guesses[i])
-        ? []
-        : `UPDATE ${table} SET mark = '${formatMark(mark)}', keep_until = ${keepUntil(mark, claim)} WHERE resource = '${keys[i]}'`,
-    )
+    const before = dialect
+      .previous(rows, guesses)
+      .map((text) => (text.includes(':') ? parseMark(text) : floorMark(BigInt(text))))
+    const corrections = claim
+      .admit(before)
+      .map(entryOf)
+      .filter(({ mark }, index) => mark !== guesses[index].mark)
+      .map(
+        ({ key, mark, keepUntil }) =>
+          `UPDATE ${table} SET mark = '${mark}', keep_until = ${keepUntil} WHERE resource = '${key}'`,
+      )
     if (corrections.length > 0) await session.run(...corrections, SAVEPOINT)
   }
 

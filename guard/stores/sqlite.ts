@@ -4,8 +4,8 @@ import { invalid } from '../../protocol/errors.ts'
 import { queuesOf } from '../queues.ts'
 import type { Store } from '../store.ts'
 import { type SqlStoreOptions, sqlStore } from './sql.ts'
-import { sqlite as dialect, type Limits } from './sql-dialects.ts'
-import type { Connection, Row } from './sql-session.ts'
+import { sqlite as dialect, type Limits, type Row } from './sql-dialects.ts'
+import type { Connection } from './sql-session.ts'
 
 /** The part of a better-sqlite3 Database, or of node:sqlite's DatabaseSync, that the store uses. */
 interface Db {

@@ -3,7 +3,7 @@ import { drizzle } from 'drizzle-orm/node-postgres'
 import createKnex from 'knex'
 import pg from 'pg'
 import { afterAll, expect, test } from 'vitest'
-import { postgresStore } from '../../guard/index.ts'
+import { marksDdl, postgresStore } from '../../guard/index.ts'
 import { startPostgres } from '../support/postgres.ts'
 import { until } from '../support/processes.ts'
 import { conforms, DATA_TABLE, fence, guardOn, latch, outcome, sqlData } from './helpers.ts'
@@ -84,6 +84,26 @@ test('a request that waited for a pruning sees its floor', async () => {
   await until('the wait', async () => (await server.query('SELECT FROM pg_locks WHERE NOT granted')).length)
   await pruner.query('COMMIT').finally(() => pruner.release())
   expect(await stale).toBe('STALE_TOKEN')
+})
+
+test("the work runs under the database's lock_timeout, and under a statement_timeout", async () => {
+  const show =
+    "SELECT current_setting('lock_timeout') AS lock, current_setting('statement_timeout') AS statement"
+  const { rows } = await guard.run('limits', fence('limits', 1), ({ tx }) => tx.query(show))
+  expect(rows).toEqual([{ lock: '0', statement: '1min' }])
+  expect((await pool.query(show)).rows).toEqual([{ lock: '0', statement: '0' }])
+})
+
+test('a role that can create nothing works on tables from a migration', async () => {
+  for (const statement of marksDdl('postgres', 'migrated')) await server.query(statement)
+  await server.query(
+    'CREATE ROLE api LOGIN; GRANT SELECT, INSERT, UPDATE, DELETE ON migrated, migrated_meta TO api',
+  )
+  const limited = new pg.Pool({ connectionString: server.url.replace('postgres@', 'api@') })
+  const by = guardOn(postgresStore(limited, { table: 'migrated' }))
+  const outcomes = [await run('r', 2, undefined, by), await run('r', 1, undefined, by)]
+  await limited.end()
+  expect(outcomes).toEqual(['ok', 'STALE_TOKEN'])
 })
 
 outageTest(storeIn, () => server)
