@@ -1,6 +1,7 @@
 import { test } from 'vitest'
 import { expectNoLostUpdate } from './workload/run.ts'
 
-test.each(['postgres', 'redis', 'sqlite'])('two guards on %s lose no acknowledged update', (kind) =>
-  expectNoLostUpdate(kind, 1),
+test.concurrent.for(['postgres', 'redis', 'sqlite'])(
+  'two guards on %s lose no acknowledged update',
+  (kind, context) => expectNoLostUpdate(kind, { rounds: 1, updates: 5 }, context),
 )

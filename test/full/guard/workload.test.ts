@@ -1,8 +1,8 @@
 import { test } from 'vitest'
 import { expectNoLostUpdate } from '../../guard/workload/run.ts'
 
-test.each(['mysql', 'postgres', 'redis', 'sqlite'])(
+test.for(['mysql', 'postgres', 'redis', 'sqlite'])(
   'two guards on %s lose no acknowledged update through repeated faults',
-  async (kind) => console.log(`${kind}: ${await expectNoLostUpdate(kind, 3)} acknowledged, none lost`),
-  240_000,
+  { timeout: 240_000 },
+  async (kind, context) => console.log(await expectNoLostUpdate(kind, { rounds: 3, updates: 50 }, context)),
 )

@@ -1,7 +1,7 @@
 // A guarded API that keeps one set, read and written whole. Arguments: the kind of store, its address, a port.
-import { setTimeout as sleep } from 'node:timers/promises'
 import express from 'express'
 import { createGuard, mysqlStore, postgresStore, redisStore, sqliteStore } from '../../../dist/guard/index.js'
+import { freezeIfAsked } from './freeze.js'
 
 const [kind, address, port] = process.argv.slice(2)
 const SELECT = 'SELECT items FROM sets'
@@ -34,11 +34,13 @@ const { store, read, write } = await KINDS[kind]()
 express()
   .use(
     express.text({ limit: '10mb' }),
-    createGuard({ store, waitMs: 1000, maxTurnMs: 600 }).middleware(() => 'set'),
+    createGuard({ store, waitMs: 300, maxTurnMs: 600, onError: ({ code }) => console.log(code) }).middleware(
+      () => 'set',
+    ),
   )
   .get('/', async (_, res) => res.send(await read(res.locals.fence.tx)))
   .put('/', async (req, res) => {
-    if (Math.random() < 0.03) await sleep(400)
+    freezeIfAsked()
     await write(res.locals.fence.tx, req.body)
     res.sendStatus(204)
   })
