@@ -1,54 +1,77 @@
 // node bench/guard/main.js [routes] [signed] [bounded] [memory] [postgres] [mysql] [sqlite] [redis]
 import { createGuard, memoryStore } from '../../dist/guard/index.js'
 import { formatFences } from '../../dist/protocol/fence.js'
+import { median, spread } from '../figures.js'
 
-const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1]
 const print = (label, value, unit = '/s') =>
   console.log(`${label.padEnd(48)}${Math.round(value).toLocaleString('en').padStart(10)} ${unit}`)
 
+/** Taken round by round, which cancels the machine's drift. */
+const ratios = (rates, baseline) => `ratio ${spread(rates.map((rate, round) => rate / baseline[round]))}`
+
 let serial = 0
-function send(guard, resource = `order:${serial}`, secret = undefined) {
+/** Scattered, so that new marks land all over an index and not at its end. */
+const newName = () => `order:${Math.imul(serial++, 0x9e3779b1) >>> 0}`
+
+function send(guard, resource = newName(), secret = undefined) {
   const fence = {
     resource,
     token: Date.now() * 1000 + 1e6,
-    leaseId: `Vq3x9TkA1b2c.${serial++}`,
+    leaseId: `Vq3x9TkA1b2c.${serial}`,
     mode: 'exclusive',
   }
   return guard.run(resource, { 'fencing-token': formatFences([fence], secret) }, () => {})
 }
 
-/** Requests per second from 16 callers, on new names. */
-async function rateOf(request) {
+/** Requests per second from 16 callers, on new names, for 300 ms or `most` requests. */
+async function rateOf(request, most = 10_000) {
   const [start, first] = [performance.now(), serial]
   const caller = async () => {
-    while (performance.now() - start < 300 && serial - first < 10_000) await request()
+    while (performance.now() - start < 300 && serial - first < most) await request()
   }
   await Promise.all(Array.from({ length: 16 }, caller))
   return ((serial - first) * 1000) / (performance.now() - start)
 }
 
-/** The median rate of each contender over alternating rounds, after one round to warm up. */
-async function race(contenders, rounds = 5) {
+/** The rates of each contender over alternating rounds, after one round to warm up. */
+async function race(contenders, rounds = 15) {
   const rates = contenders.map(() => [])
   for (let round = 0; round <= rounds; round++) {
     for (const [index, measure] of contenders.entries()) rates[index].push(await measure())
   }
-  return rates.map((list) => median(list.slice(1)))
+  return rates.map((list) => list.slice(1))
 }
 
+/** Two stores of different sizes on one server, so that a busy moment of the machine falls on both. */
 async function growth(name) {
   const { STORES } = await import('./stores.js')
-  const { store, fill, stop } = await STORES[name]()
-  const guard = createGuard({ store })
-  const add = fill ?? ((names) => Promise.all(names.map((resource) => send(guard, resource))))
-  await send(guard)
-  let marks = 0
-  for (const size of [100_000, 1_000_000]) {
-    while (marks < size) await add(Array.from({ length: 5000 }, () => `old:${marks++}`))
-    const [rate] = await race([() => rateOf(() => send(guard))], 3)
-    print(`guard.run, ${name}, ${size.toLocaleString('en')} marks`, rate)
+  const { open, stop } = await STORES[name]()
+  const sizes = [100_000, 1_000_000]
+  const contenders = []
+  for (const size of sizes) {
+    const { store, fill } = open(`marks_${size}`)
+    const guard = createGuard({ store })
+    const add = fill ?? ((names) => Promise.all(names.map((resource) => send(guard, resource))))
+    await send(guard)
+    const names = Array.from({ length: size }, newName).sort()
+    for (let at = 0; at < size; at += 5000) await add(names.slice(at, at + 5000))
+    contenders.push(() => rateOf(() => send(guard), 2000))
   }
+  const [small, large] = await race(contenders)
+  print(`guard.run, ${name}, 100,000 marks`, median(small))
+  print(`guard.run, ${name}, 1,000,000 marks`, median(large), `/s  ${ratios(large, small)}`)
   await stop()
+}
+
+async function compareRoutes(label, names, settings) {
+  const routes = await (await import('./routes.js')).startRoutes(settings)
+  const contenders = names.map((name) => () => routes.rate(name))
+  // Long enough for the compiler, and for every resource to have a mark.
+  for (const measure of [...contenders, ...contenders]) await measure()
+  const [bare, guarded] = await race(contenders, 7)
+  print(`Express, ${label}, unguarded`, median(bare))
+  print(`Express, ${label}, guarded`, median(guarded), `/s  ${ratios(guarded, bare)}`)
+  await routes.stop()
 }
 
 const SECTIONS = {
@@ -59,17 +82,11 @@ const SECTIONS = {
     print('Peak resident memory after 5,000,000 names', process.resourceUsage().maxRSS / 1024, 'MB')
   },
   async routes() {
-    const { startRoutes } = await import('./routes.js')
-    const routes = await startRoutes()
-    for (const names of [
-      ['bare', 'memory'],
-      ['transaction', 'postgres'],
-    ]) {
-      const [bare, guarded] = await race(names.map((name) => () => routes.rate(name)))
-      print(`Express, ${names[0]}`, bare)
-      print(`Express, guarded on ${names[1]}`, guarded, `/s  ${(guarded / bare).toFixed(2)}x`)
+    await compareRoutes('memory', ['bare', 'memory'])
+    // The first is PostgreSQL's default. The second is the guard's worst case, with no disk to wait for.
+    for (const setting of ['fsync=on', 'fsync=off']) {
+      await compareRoutes(`PostgreSQL, ${setting}`, ['transaction', 'postgres'], [setting])
     }
-    await routes.stop()
   },
   async signed() {
     const contender = (secret) => {
@@ -77,8 +94,8 @@ const SECTIONS = {
       return () => rateOf(() => send(guard, undefined, secret))
     }
     const [plain, signed] = await race([undefined, 'a secret for the benchmark'].map(contender))
-    print('Format and guard.run, unsigned', plain)
-    print('Sign, format and guard.run', signed)
+    print('Format and guard.run, unsigned', median(plain))
+    print('Sign, format and guard.run', median(signed))
   },
   ...Object.fromEntries(
     ['memory', 'postgres', 'mysql', 'sqlite', 'redis'].map((name) => [name, () => growth(name)]),

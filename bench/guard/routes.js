@@ -10,9 +10,10 @@ import { support } from './stores.js'
 
 const UPDATE = 'UPDATE stock SET count = count + 1 WHERE sku = $1'
 
-export async function startRoutes() {
+/** `settings` are PostgreSQL's. */
+export async function startRoutes(settings) {
   const wrk = (await support('programs')).program('wrk')
-  const postgres = await (await support('postgres')).startPostgres()
+  const postgres = await (await support('postgres')).startPostgres(settings)
   const pool = new pg.Pool({ connectionString: postgres.url })
   await pool.query(
     'CREATE TABLE stock (sku int PRIMARY KEY, count int); INSERT INTO stock SELECT generate_series(0, 9999), 0',
