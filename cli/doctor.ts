@@ -1,7 +1,7 @@
 import type { Command } from 'commander'
-import { type RedisFlags, withRedis } from './arguments.ts'
-import { EXIT, printable } from './exit.ts'
-import { printJson } from './output.ts'
+import { EXIT } from './exit.ts'
+import { printable, printJson } from './output.ts'
+import { type RedisFlags, withRedis } from './redis.ts'
 
 export function addDoctorCommand(program: Command): void {
   withRedis(program.command('doctor'))

@@ -1,3 +1,5 @@
+import { warn } from './output.ts'
+
 /** Exit codes, from sysexits.h where it has one. */
 export const EXIT = {
   failed: 1,
@@ -17,10 +19,6 @@ const EXIT_OF: Record<string, number> = {
   LEASE_LOST: EXIT.lost,
 }
 
-export function warn(message: string): void {
-  console.error(`fencepost: ${printable(message)}`)
-}
-
 /** Says what went wrong in one line, and sets the exit code. */
 export function fail(message: string, exitCode: number): void {
   warn(message)
@@ -29,20 +27,14 @@ export function fail(message: string, exitCode: number): void {
 
 export function report(error: unknown): void {
   const { code = '', message, syscall, address, port, path } = error as Record<string, string | undefined>
-  if (syscall === 'listen' && code === 'EADDRINUSE') {
-    fail(`Port ${port} on ${address} is in use: choose another with --port`, EXIT.unavailable)
+  if (syscall === 'listen') {
+    const reason = code === 'EADDRINUSE' ? 'it is in use. Choose another with --port' : message
+    fail(`Cannot listen on port ${port} of ${address}: ${reason}`, EXIT.unavailable)
   } else if (syscall?.startsWith('spawn')) {
-    if (code === 'ENOENT') fail(`Command not found: ${path}`, EXIT.notFound)
+    const advice = path?.includes(' ') ? ". For a line of shell, use: -- sh -c '…'" : ''
+    if (code === 'ENOENT') fail(`Command not found: ${path}${advice}`, EXIT.notFound)
     else fail(`Cannot run ${path ?? 'the command'}: ${code}`, EXIT.cannotRun)
   } else {
     fail(message ?? String(error), EXIT_OF[code] ?? EXIT.failed)
   }
-}
-
-/** Names and owners come from other people, and must neither break a line nor steer the terminal. */
-export function printable(text: string): string {
-  return text.replace(
-    /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu,
-    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
-  )
 }

@@ -3,9 +3,10 @@ import { hostname } from 'node:os'
 import { createInterface } from 'node:readline'
 import type { Command } from 'commander'
 import type { HolderInfo, LockInfo } from '../coordinator/index.ts'
-import { integer, type RedisFlags, usingLocks, withRedis } from './arguments.ts'
-import { EXIT, fail, printable, warn } from './exit.ts'
-import { formatDuration, printJson, printTable } from './output.ts'
+import { integer } from './arguments.ts'
+import { EXIT, fail } from './exit.ts'
+import { formatDuration, printable, printJson, printTable, warn } from './output.ts'
+import { type RedisFlags, usingLocks, withRedis } from './redis.ts'
 
 type Flags = RedisFlags & { json?: boolean }
 
@@ -38,7 +39,10 @@ async function list(start: string | undefined, flags: Flags & { all?: boolean })
     .filter((lock) => lock.resource.startsWith(start ?? ''))
     .sort((a, b) => ageOf(b) - ageOf(a))
   if (flags.json) return printJson(found)
-  if (found.length === 0) return console.log('No locks are in use.')
+  if (page.locks.length === 0) return console.log(`No locks are in use under the prefix "${flags.prefix}".`)
+  if (found.length === 0) {
+    return console.log(printable(`Of ${page.locks.length} in use, no lock's name begins with "${start}".`))
+  }
 
   const shown = flags.all ? found : found.slice(0, LISTED)
   printTable([

@@ -12,6 +12,7 @@ import { addServeCommand } from './serve.ts'
 const program = new Command('fencepost')
   .description('Distributed locks on Redis, with fencing tokens.')
   .version(createRequire(import.meta.url)('fencepost/package.json').version)
+  .enablePositionalOptions()
   .configureOutput({ outputError: (text, write) => write(`fencepost: ${usageError(text)}\n`) })
   .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : EXIT.usage))
 

@@ -1,7 +1,17 @@
-import { printable } from './exit.ts'
-
 /** A longer cell pushes only its own row out of line. */
 const MAX_COLUMN = 48
+
+/** Names and owners come from other people, and must neither break a line nor steer the terminal. */
+export function printable(text: string): string {
+  return text.replace(
+    /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu,
+    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  )
+}
+
+export function warn(message: string): void {
+  console.error(`fencepost: ${printable(message)}`)
+}
 
 export function printJson(value: unknown): void {
   console.log(JSON.stringify(value))

@@ -1,8 +1,9 @@
 import { type Command, Option } from 'commander'
 import type { ProxyOptions } from '../guard/proxy/index.ts'
 import { duration, integer } from './arguments.ts'
+import { hostOption, logLevelOption, portOption, runServer } from './server.ts'
 
-type Flags = Omit<ProxyOptions, 'routes' | 'open' | 'guard'> &
+type Flags = Omit<ProxyOptions, 'routes' | 'open' | 'guard' | 'log'> &
   Pick<ProxyOptions['guard'], 'require' | 'issuer'> & {
     route?: string[]
     open?: string[]
@@ -10,6 +11,7 @@ type Flags = Omit<ProxyOptions, 'routes' | 'open' | 'guard'> &
     previousSecret?: string
     wait?: number
     maxTurn?: number
+    logLevel: string
   }
 
 /** A flag that `FENCEPOST_PROXY_<FLAG>` can also give. */
@@ -32,8 +34,8 @@ export function addProxyCommand(program: Command): void {
     flag('--store <folder or url>', 'postgres:// or redis:// for several instances').default(
       'fencepost-data',
     ),
-    flag('--host <address>', 'where to listen').default('127.0.0.1'),
-    flag('--port <port>', '0 picks a free one').argParser(integer).default(7420),
+    hostOption('FENCEPOST_PROXY_HOST', 'where to listen'),
+    portOption('FENCEPOST_PROXY_PORT', 7420),
     flag('--admin-port <port>', 'serves /health and /metrics').argParser(integer),
     flag('--require <requests>', 'which need a fence').choices(['all', 'writes', 'none']).default('all'),
     flag('--issuer <issuer>', 'external takes a bare integer, as from etcd or ZooKeeper')
@@ -50,10 +52,7 @@ export function addProxyCommand(program: Command): void {
     flag('--max-body-bytes <n>', 'of a guarded request')
       .argParser(integer)
       .default(10 * 2 ** 20),
-    new Option('--log-level <level>', 'debug logs every request')
-      .env('FENCEPOST_LOG_LEVEL')
-      .choices(['debug', 'info', 'warn', 'error', 'silent'])
-      .default('info'),
+    logLevelOption(),
   ]
   const command = program
     .command('proxy')
@@ -66,10 +65,7 @@ export function addProxyCommand(program: Command): void {
 async function proxy(flags: Flags): Promise<void> {
   const { route = [], open = [], require, issuer, secret, previousSecret, wait, maxTurn } = flags
   const { startProxy } = await import('../guard/proxy/index.ts')
-  const stopped = new Promise((resolve) => process.once('SIGTERM', resolve).once('SIGINT', resolve))
   const secrets = previousSecret ? [secret ?? '', previousSecret] : secret
   const guard = { require, issuer, secret: secrets, waitMs: wait, maxTurnMs: maxTurn }
-  const running = await startProxy({ ...flags, routes: route, open, guard })
-  await stopped
-  await running.close()
+  await runServer(flags.logLevel, (log) => startProxy({ ...flags, routes: route, open, guard, log }))
 }

@@ -1,6 +1,8 @@
 import { type Command, Option } from 'commander'
-import { duration, integer, type RedisFlags, usingLocks, withGrants } from './arguments.ts'
-import { EXIT, fail, warn } from './exit.ts'
+import { duration, integer } from './arguments.ts'
+import { EXIT, fail } from './exit.ts'
+import { warn } from './output.ts'
+import { type RedisFlags, usingLocks, withGrants } from './redis.ts'
 
 interface RunFlags extends RedisFlags {
   wait?: number
@@ -21,6 +23,8 @@ the lock is busy, 76 if the lease was lost, 69 if Redis is unavailable.
 
 Example:
   fencepost run nightly-report --hold-at-least 5m -- ./report.sh --full`
+
+const NO_DASHES = 'Put -- between the lock and the command: fencepost run NAME -- COMMAND'
 
 export function addRunCommand(program: Command): void {
   const command = program
@@ -51,13 +55,15 @@ export function addRunCommand(program: Command): void {
     .option('-q, --quiet', 'print nothing when the lock is busy')
     .addHelpText('after', HELP)
   withGrants(command).action(run)
+  // Before any flag is read: `run job df -h` must not print our help and exit as if the job had run.
+  program.hook('preSubcommand', (_, chosen) => {
+    const words = program.args.slice(1).filter((word) => word !== '-h' && word !== '--help')
+    if (chosen === command && words.length > 1 && !words.includes('--')) command.error(NO_DASHES)
+  })
 }
 
 async function run(resource: string, argv: string[], flags: RunFlags, command: Command): Promise<void> {
-  // Without "--", a flag meant for the command could be taken for one of ours.
-  if (process.argv.at(-argv.length - 1) !== '--') {
-    command.error('Put -- between the lock and the command: fencepost run NAME -- COMMAND')
-  }
+  if (process.argv.at(-argv.length - 1) !== '--') command.error(NO_DASHES)
   const { runCommand } = await import('../coordinator/run/index.ts')
   const { LockTimeoutError } = await import('../coordinator/index.ts')
   const options = {

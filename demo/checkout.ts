@@ -44,14 +44,14 @@ export async function checkout(locks: Locks, apis: Apis, order: Order): Promise<
   try {
     return await locks.withLock(resources, (lease) => {
       began = true
-      return buy(new Shop(lease, apis, order))
+      return buy(new Purchase(lease, apis, order))
     })
   } catch (error) {
     if (!began) throw error
     // The lease was lost, or an API failed, at an unknown step. Only a new lease can find out which.
     for (let attempt = 1; ; attempt++) {
       const outcome = await locks
-        .withLock(resources, (lease) => undo(new Shop(lease, apis, order)))
+        .withLock(resources, (lease) => undo(new Purchase(lease, apis, order)))
         .catch((undoError) => {
           if (attempt === UNDO_ATTEMPTS) throw undoError
         })
@@ -61,22 +61,22 @@ export async function checkout(locks: Locks, apis: Apis, order: Order): Promise<
   }
 }
 
-async function buy(shop: Shop): Promise<Outcome> {
-  if (await shop.isCharged()) return 'paid'
-  const wanted = (await shop.readLines()).filter((line) => !line.reserved)
+async function buy(purchase: Purchase): Promise<Outcome> {
+  if (await purchase.isCharged()) return 'paid'
+  const wanted = (await purchase.readLines()).filter((line) => !line.reserved)
   const inStock = wanted.every(({ stock, quantity }) => stock.count >= quantity)
   if (inStock) {
-    for (const line of wanted) await shop.reserve(line)
-    if (await shop.charge()) return 'paid'
+    for (const line of wanted) await purchase.reserve(line)
+    if (await purchase.charge()) return 'paid'
   }
-  await shop.giveBack()
+  await purchase.giveBack()
   return inStock ? 'declined' : 'sold-out'
 }
 
 /** The fenced reads raise the marks, so a request of the lost lease that is still on its way cannot land. */
-async function undo(shop: Shop): Promise<'paid' | 'undone'> {
-  if (await shop.isCharged()) return 'paid'
-  await shop.giveBack()
+async function undo(purchase: Purchase): Promise<'paid' | 'undone'> {
+  if (await purchase.isCharged()) return 'paid'
+  await purchase.giveBack()
   return 'undone'
 }
 
@@ -88,7 +88,7 @@ interface Line {
 }
 
 /** The two APIs, as one lease uses them for one order. */
-class Shop {
+class Purchase {
   readonly #lease: Fetcher
   readonly #order: Order
   readonly #inventory: string

@@ -9,7 +9,7 @@ export interface DemoLocks extends Locks {
   acquire(resources: string[]): Promise<DemoLease>
 }
 
-export interface Service {
+export interface ServiceAccess {
   url: string
   apiKey?: string
 }
@@ -19,7 +19,7 @@ export interface Terms {
   ttlMs: number
 }
 
-export function serviceLocks({ url, apiKey }: Service, terms: Terms): DemoLocks {
+export function serviceLocks({ url, apiKey }: ServiceAccess, terms: Terms): DemoLocks {
   async function post<T>(route: string, body: object): Promise<T> {
     const response = await fetch(`${url}/v1/${route}`, {
       method: 'POST',
@@ -36,7 +36,7 @@ export function serviceLocks({ url, apiKey }: Service, terms: Terms): DemoLocks 
       ...terms,
     })
     // If a renewal comes too late, the guard will say so.
-    const watchdog = setInterval(() => post('renew', { id, resources }).catch(() => {}), terms.ttlMs / 3)
+    const renewing = setInterval(() => post('renew', { id, resources }).catch(() => {}), terms.ttlMs / 3)
     return {
       token,
       headers: () => ({ 'Fencing-Token': fence }),
@@ -48,7 +48,7 @@ export function serviceLocks({ url, apiKey }: Service, terms: Terms): DemoLocks 
         return response
       },
       async release() {
-        clearInterval(watchdog)
+        clearInterval(renewing)
         return (await post<{ released: boolean }>('release', { id, resources })).released
       },
     }

@@ -53,7 +53,7 @@ export async function openStage(
   }
 
   try {
-    service = await startService({ locks, registry, port: 0, logLevel: 'silent', ...live })
+    service = await startService({ locks, registry, port: 0, ...live })
     // A wrong address or password is reported here, and not by four workers.
     await locks.inspect('ready')
     hasKeys = redis !== 'embedded'

@@ -1,7 +1,7 @@
 // A worker process. It does one thing at a time, when the demo says so.
 import { readSync } from 'node:fs'
 import { type Apis, checkout, type Order, type Outcome } from './checkout.ts'
-import { type DemoLocks, type Service, serviceLocks, type Terms } from './service-locks.ts'
+import { type DemoLocks, type ServiceAccess, serviceLocks, type Terms } from './service-locks.ts'
 import { TicketSale } from './ticket-sale.ts'
 
 export type Commands = typeof commands
@@ -19,7 +19,7 @@ let sale: TicketSale
 let writesUntilPause = 0
 
 const commands = {
-  async connect(source: Service | { redis: string; prefix: string }, terms: Terms): Promise<void> {
+  async connect(source: ServiceAccess | { redis: string; prefix: string }, terms: Terms): Promise<void> {
     if ('url' in source) {
       locks = serviceLocks(source, terms)
       return

@@ -1,8 +1,8 @@
 import { once } from 'node:events'
 import { createServer } from 'node:http'
 import type { AddressInfo } from 'node:net'
-import { type LevelWithSilent, pino } from 'pino'
-import { Registry } from 'prom-client'
+import { type Logger, pino } from 'pino'
+import type { Registry } from 'prom-client'
 import { checkInteger } from '../../protocol/arguments.ts'
 import type { AuditEntry } from '../audit.ts'
 import type { Coordinator } from '../coordinator.ts'
@@ -16,15 +16,15 @@ export interface ServiceOptions extends Keys {
   /** It stays open when the service closes. */
   locks: Coordinator
   /** What `/metrics` shows. Give the coordinator the same one. */
-  registry?: Registry
+  registry: Registry
   /** Default '127.0.0.1'. */
   host?: string
   /** 0 picks a free one. */
   port: number
   /** Acquire requests that may wait at once. Default 10,000. */
   maxWaiting?: number
-  /** Default 'info'. */
-  logLevel?: LevelWithSilent
+  /** Without one, nothing is logged. */
+  log?: Logger
 }
 
 export interface Service {
@@ -38,8 +38,8 @@ const KEEP_ALIVE_MS = 65_000
 const DRAIN_MS = 5000
 
 export async function startService(options: ServiceOptions): Promise<Service> {
-  const { locks, registry = new Registry(), host = '127.0.0.1', maxWaiting = 10_000 } = options
-  const log = pino({ level: options.logLevel ?? 'info' })
+  const { locks, registry, host = '127.0.0.1', maxWaiting = 10_000 } = options
+  const log = options.log ?? pino({ enabled: false })
   const authorize = accessControl(host, options)
   const leases = new Leases(locks, maxWaiting)
   const survey = new Survey(locks)
@@ -71,7 +71,6 @@ export async function startService(options: ServiceOptions): Promise<Service> {
       clearInterval(sweeper)
       unregister()
       locks.off('audit', onAudit)
-      log.info('closed')
     },
   }
 }

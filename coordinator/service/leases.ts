@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto'
 import type { Socket } from 'node:net'
 import { checkInteger, checkOptionNames } from '../../protocol/arguments.ts'
+import { InvalidArgumentError } from '../../protocol/errors.ts'
 import { FENCE_HEADER } from '../../protocol/fence.ts'
 import type { Resources } from '../../protocol/resource.ts'
 import { Coordinator } from '../coordinator.ts'
@@ -39,7 +40,7 @@ export class Leases {
   }
 
   async acquire(body: AcquireBody, socket: Socket): Promise<object> {
-    checkOptionNames(body, ACQUIRE_FIELDS)
+    checkFields(body, ACQUIRE_FIELDS)
     const { id = randomUUID(), resources, maxHoldMs, owner = `http:${socket.remoteAddress}`, ...rest } = body
     if (body.waitMs !== undefined) checkInteger('waitMs', body.waitMs, 0, MAX_WAIT_MS)
     if (this.#closed || socket.destroyed) throw new ClosedError()
@@ -78,12 +79,12 @@ export class Leases {
   }
 
   async renew(body: LeaseBody): Promise<object> {
-    checkOptionNames(body, LEASE_FIELDS)
+    checkFields(body, LEASE_FIELDS)
     return { validForMs: Math.floor(validUntil(0, await this.#detached.renew(body.id, body.resources))) }
   }
 
   async release(body: LeaseBody): Promise<object> {
-    checkOptionNames(body, LEASE_FIELDS)
+    checkFields(body, LEASE_FIELDS)
     return { released: await this.#detached.release(body.id, body.resources) }
   }
 
@@ -109,5 +110,12 @@ export class Leases {
       controller.abort(new ClosedError())
     })
     return controller.signal
+  }
+}
+
+function checkFields(body: LeaseBody, fields: string[]): void {
+  checkOptionNames(body, fields)
+  if (body.resources === undefined) {
+    throw new InvalidArgumentError(`"resources" is missing: give the lock's name, or a list of names`)
   }
 }

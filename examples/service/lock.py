@@ -16,8 +16,13 @@ from urllib.request import Request, urlopen
 def send(method, url, headers, body=None, timeout=5):
     data = None if body is None else json.dumps(body).encode()
     request = Request(url, data, {"Content-Type": "application/json", **headers}, method=method)
-    with urlopen(request, timeout=timeout) as response:
-        return json.loads(response.read() or "null")
+    try:
+        with urlopen(request, timeout=timeout) as response:
+            return json.loads(response.read() or "null")
+    except HTTPError as error:
+        if error.headers.get_content_type() == "application/problem+json":
+            error.msg = error.read().decode()  # It has a `code`, and a `detail` that says what to do.
+        raise
 
 
 class LeaseLost(Exception):

@@ -6,10 +6,11 @@ set -eu
 service=$1
 stock=$2
 
+# The key goes through a pipe, because other users of the machine can see arguments.
 post() {
-  curl --silent --show-error --fail-with-body "$service/v1/$1" \
-    --header "Authorization: Bearer ${FENCEPOST_API_KEY:-}" \
-    --header 'Content-Type: application/json' --data "{$2}"
+  printf 'Authorization: Bearer %s\n' "${FENCEPOST_API_KEY:-}" |
+    curl --silent --show-error --fail-with-body "$service/v1/$1" \
+      --header @- --header 'Content-Type: application/json' --data "{$2}"
 }
 
 # Whoever knows the id can renew and release, so it is random. Asking again with it is safe.

@@ -1,12 +1,13 @@
 // Decides what becomes of each request: guarded, passed through or refused.
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { Logger } from 'pino'
-import { Counter, type Registry } from 'prom-client'
+import type { Registry } from 'prom-client'
 import { Refusal } from '../../protocol/refusals.ts'
 import type { GuardOptions } from '../options.ts'
 import { sendRefusal } from '../problem.ts'
 import { createBodyReader } from './body.ts'
 import { Guarded } from './guarded.ts'
+import { proxyMetrics } from './metrics.ts'
 import { UnroutedWriteError } from './refusals.ts'
 import type { Destination } from './routes.ts'
 import { isRead } from './spelling.ts'
@@ -21,7 +22,7 @@ export interface HandlerOptions {
 }
 
 export function createHandler({ guard, route, upstream, maxBodyBytes, log }: HandlerOptions) {
-  const { requests, keptTurns } = countersOn(guard.registry)
+  const { requests, keptTurns } = proxyMetrics(guard.registry)
   const withBody = createBodyReader(maxBodyBytes)
   const guarded = new Guarded(guard, upstream, (resources, forMs) => {
     keptTurns.inc()
@@ -75,20 +76,4 @@ export function createHandler({ guard, route, upstream, maxBodyBytes, log }: Han
 /** Leaves out the query and an absolute target's login, where passwords travel. */
 function describe({ method, url = '' }: IncomingMessage) {
   return { method, path: /^\/[^?#;]{0,200}/.exec(url)?.[0] }
-}
-
-function countersOn(registry: Registry) {
-  return {
-    requests: new Counter({
-      name: 'fencepost_proxy_requests_total',
-      help: "Requests, by outcome: guarded, passed, broken, or the refusal's code",
-      labelNames: ['outcome'],
-      registers: [registry],
-    }),
-    keptTurns: new Counter({
-      name: 'fencepost_proxy_kept_turns_total',
-      help: 'Turns kept because the outcome of a write was unknown',
-      registers: [registry],
-    }),
-  }
 }

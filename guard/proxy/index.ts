@@ -3,7 +3,7 @@ import { once } from 'node:events'
 import { createServer, type Server } from 'node:http'
 import type { AddressInfo } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { pino } from 'pino'
+import type { Logger } from 'pino'
 import { Registry } from 'prom-client'
 import { checkInteger } from '../../protocol/arguments.ts'
 import { checkOptions, type GuardOptions } from '../options.ts'
@@ -26,7 +26,7 @@ export interface ProxyOptions {
   port: number
   adminPort?: number | undefined
   maxBodyBytes: number
-  logLevel: string
+  log: Logger
   guard: Pick<GuardOptions<unknown>, 'require' | 'secret' | 'issuer' | 'waitMs' | 'maxTurnMs'>
 }
 
@@ -37,13 +37,12 @@ const KEEP_ALIVE_MS = 65_000
 const DRAIN_MS = 5000
 
 export async function startProxy(options: ProxyOptions): Promise<{ close(): Promise<void> }> {
-  const { host, port, adminPort } = options
+  const { host, port, adminPort, log } = options
   const upstream = new Upstream(options.upstream)
   const route = createRouter(options.routes, options.open)
   const maxBodyBytes = checkInteger('--max-body-bytes', options.maxBodyBytes, 0, MAX_HELD_BYTES)
   checkInteger('--port', port, 0, 65_535)
   checkInteger('--admin-port', adminPort ?? 0, 0, 65_535)
-  const log = pino({ level: options.logLevel, formatters: { level: (level) => ({ level }) } })
   const registry = new Registry()
   // Messages only: a driver's error object may hold the password.
   const onError = (error: Error) => log.error({ cause: reasonOf(error) }, error.message)
@@ -82,7 +81,7 @@ export async function startProxy(options: ProxyOptions): Promise<{ close(): Prom
     await close()
     throw error
   }
-  return { close: () => close().then(() => log.info('stopped')) }
+  return { close }
 }
 
 async function listen(server: Server, host: string, port: number, flag: string): Promise<string> {

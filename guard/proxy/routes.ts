@@ -88,6 +88,7 @@ function parseRoute(text: string): Route {
       if (!has(name)) throw new Error(`the path has no parameter for ${placeholder}`)
     }
     if (/[{}]/.test(template.replace(PLACEHOLDER, ''))) throw new Error('a brace is not paired')
+    if (/\$\{/.test(template)) throw new Error('in a resource, write {name} with no $')
     // It would be one resource for every path, and match no lock.
     const [, bare] = /::(\w+)$/.exec(template) ?? []
     if (has(bare)) throw new Error(`in a resource, write {${bare}}`)
@@ -104,6 +105,8 @@ function parseRoute(text: string): Route {
 function parsePath(text: string): TokenData {
   if (!text.startsWith('/')) throw new Error('the path must begin with /')
   if (/\/\/|%/.test(text)) throw new Error('write the path plainly, with no // and no percent-encoding')
+  // Flask's and Django's <name> would be plain text here, and the route would guard nothing.
+  if (/[<>]/.test(text)) throw new Error('write a parameter as :name, not in angle brackets')
   return parse(text)
 }
 

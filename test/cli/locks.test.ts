@@ -64,3 +64,10 @@ test('revoke does not choose among several holders', async () => {
   expect(JSON.parse((await cli([...args, '--token', broken.token])).stdout).token).toBe(broken.token)
   expect((await locks.inspect('a')).holders).toMatchObject([{ token: kept.token }])
 })
+
+test('an empty listing says where it looked, and whether other locks are in use', async () => {
+  const { locks, cli } = setUp()
+  expect((await cli(['ls', '--prefix', 'other'])).stdout).toContain('under the prefix "other"')
+  await locks.acquire('stock:42')
+  expect((await cli(['ls', 'stock:*'])).stdout).toBe(`Of 1 in use, no lock's name begins with "stock:*".\n`)
+})

@@ -32,6 +32,24 @@ test.each([
 test('run without -- takes no flag of the command for its own', () =>
   expectOneLine('run job grep -q x', { REDIS_URL: redis.url }, 64, 'Put --'))
 
+test.each(['df -h', 'tar --help', 'node --version', 'ls -l'])(
+  'run without -- does not pass for a success, or blame the flag: %s',
+  (command) => expectOneLine(`run job ${command}`, { REDIS_URL: redis.url }, 64, 'Put --'),
+)
+
+test('run --help still helps', async () => {
+  expect(await fencepost(['run', '--help'])).toMatchObject({
+    code: 0,
+    stdout: expect.stringContaining('--wait'),
+  })
+})
+
+test('a line of shell given as the program is pointed to sh -c', async () => {
+  const env = { REDIS_URL: `redis://:right@127.0.0.1:${redis.port}` }
+  const result = await fencepost(['run', 'job', '--', 'echo a | cat'], env)
+  expect(result).toMatchObject({ code: 127, stderr: expect.stringContaining('sh -c') })
+})
+
 test.each(['run job -- true', 'doctor', 'serve --port 0'])(
   '%s names a wrong password, but does not show it',
   (args) => expectOneLine(args, { REDIS_URL: `redis://:hunter2@127.0.0.1:${redis.port}` }, 69, 'WRONGPASS'),

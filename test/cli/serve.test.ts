@@ -1,4 +1,5 @@
-import { expect, onTestFinished, test } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
+import { portOption } from '../../cli/server.ts'
 import { createCoordinator } from '../../coordinator/index.ts'
 import { ADMIN_KEY, API_KEY, bearer, call } from '../service/support.ts'
 import { startRedis } from '../support/redis.ts'
@@ -37,5 +38,13 @@ test('on SIGTERM, serve sends its waiters away, leaves leases alone, and has log
     .split('\n')
     .map((line) => JSON.parse(line).msg)
   expect(messages).toEqual(expect.arrayContaining(['listening', 'refused', 'revoked', 'closed']))
+  expect(stdout).toContain('"level":"info"')
   for (const secret of ['hunter2', id, ...Object.values(env)]) expect(stdout).not.toContain(secret)
+})
+
+test('the address that Kubernetes puts in FENCEPOST_PORT leaves the default port', () => {
+  const address = 'tcp://127.0.0.1:80'
+  vi.stubEnv('FENCEPOST_PORT', address)
+  onTestFinished(() => vi.unstubAllEnvs())
+  expect(portOption('FENCEPOST_PORT', 7410).parseArg(address)).toBe(7410)
 })

@@ -67,3 +67,10 @@ test('nobody leads while Redis is down, and everyone stands again when it is bac
   await inLine(1)
   expect(terms).toHaveLength(2)
 })
+
+test('the example type-checks against the built package', async () => {
+  const flags = '--ignoreConfig --noEmit --strict --skipLibCheck --module nodenext --types node'.split(' ')
+  const tsc = start('node_modules/.bin/tsc', [...flags, 'examples/leader-election.ts'])
+  const [exitCode] = await once(tsc, 'close')
+  expect([exitCode, tsc.output]).toEqual([0, ''])
+})

@@ -6,6 +6,7 @@ import { parse } from 'yaml'
 import { createCoordinator } from '../../coordinator/index.ts'
 import { startService } from '../../coordinator/service/index.ts'
 import { createGuard, memoryStore } from '../../guard/index.ts'
+import { proxyMetrics } from '../../guard/proxy/metrics.ts'
 
 const read = (path) => readFileSync(path, 'utf8')
 const namesIn = (text) => new Set(text.match(/fencepost_\w+/g).map((name) => name.replace(/_bucket$/, '')))
@@ -16,7 +17,8 @@ beforeAll(async () => {
   const registry = new Registry()
   await using locks = createCoordinator({ redis: 'embedded', registry })
   createGuard({ store: memoryStore(), registry })
-  const service = await startService({ locks, registry, port: 0, logLevel: 'silent' })
+  proxyMetrics(registry)
+  const service = await startService({ locks, registry, port: 0 })
   await locks.withLock('a', () => {})
   metrics = await registry.getMetricsAsJSON()
   await service.close()
@@ -43,8 +45,8 @@ test('the manual lists every value of every label', () => {
   }
 })
 
-test('the dashboard shows every metric, and the alerts and the runbook name only real ones', () => {
-  const real = new Set(metrics.map(({ name }) => name))
+test("the dashboard shows every metric but the proxy's, and the alerts and the runbook name only real ones", () => {
+  const real = new Set(metrics.map(({ name }) => name).filter((name) => !name.startsWith('fencepost_proxy_')))
   expect(namesIn(read('monitoring/dashboard.json'))).toEqual(real)
   const named = namesIn(read('monitoring/alerts.yml') + read('docs/runbook.md'))
   expect([...named].filter((name) => !real.has(name))).toEqual([])
@@ -69,4 +71,12 @@ test('the compose file publishes ports on loopback only, and mounts files that e
   expect(ports.map((port) => port.split(':')[0])).toEqual(['127.0.0.1', '127.0.0.1', '127.0.0.1'])
   const mounted = services.flatMap((service) => service.volumes ?? []).map((volume) => volume.split(':')[0])
   expect(mounted.filter((path) => !existsSync(`monitoring/${path}`))).toEqual([])
+})
+
+test("the compose file's Prometheus sends the key that the demo is given", () => {
+  const { services, secrets } = parse(read('monitoring/compose.yml'))
+  const [{ authorization }] = parse(read('monitoring/prometheus.yml')).scrape_configs
+  const [name] = services.prometheus.secrets
+  expect(authorization.credentials_file).toBe(`/run/secrets/${name}`)
+  expect(services.demo.environment.FENCEPOST_API_KEY).toContain(`\${${secrets[name].environment}:`)
 })

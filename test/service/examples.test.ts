@@ -70,3 +70,11 @@ test("Python reports a guard's mark, so only one run is refused", async () => {
   await python('lock.py')
   expect(stock.count).toBe(4)
 })
+
+test("Python's error says why the guard refused", async () => {
+  const script = `
+import sys, lock
+with lock.Lease(sys.argv[1], "item:42") as lease:
+    lease.request("GET", sys.argv[2])`
+  await expect((await setUp()).python('-c', script)).rejects.toThrow('WRONG_RESOURCE')
+})

@@ -96,3 +96,8 @@ test('past the limit on waiting requests, only those that would wait are refused
   await post('release', lease)
   await wait
 })
+
+test.each(['acquire', 'renew', 'release'])('%s without resources names that field', async (route) => {
+  const { body } = await (await serve('embedded')).post(route, { id: 'x'.repeat(16) })
+  expect(body).toMatchObject({ status: 400, detail: expect.stringContaining('"resources" is missing') })
+})

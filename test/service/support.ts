@@ -54,7 +54,7 @@ export async function call(url, path, { body, raw, headers, signal, method } = {
 export async function serve(redis, { prefix = randomUUID(), secret, ...options } = {}) {
   const registry = new Registry()
   const locks = createCoordinator({ redis, prefix, secret, registry })
-  const service = await startService({ locks, registry, port: 0, logLevel: 'silent', ...options })
+  const service = await startService({ locks, registry, port: 0, ...options })
   onTestFinished(async () => {
     await service.close()
     await locks.close({ timeoutMs: 0 })

@@ -97,7 +97,7 @@ function show(summary, { entries }, sought) {
 
 async function refresh() {
   clearTimeout(timer)
-  const turn = ++latest
+  const asked = ++latest
   const resource = $('sought').value
   let answers, failure
   try {
@@ -109,7 +109,7 @@ async function refresh() {
   } catch (error) {
     failure = error
   }
-  if (turn !== latest) return
+  if (asked !== latest) return
   if (answers) show(...answers)
   const locked = failure?.status === 401
   if (locked) $('state').textContent = apiKey ? 'That key is wrong' : 'This service needs its API key'

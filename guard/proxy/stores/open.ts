@@ -52,6 +52,11 @@ export function reasonOf(error: Error): string {
 }
 
 function kindOf(location: string): [name: string, open: () => Promise<OwnedStore>] {
+  if (/^(?:memory|embedded|rediss?|postgres(?:ql)?|mysql|sqlite)$/i.test(location)) {
+    throw new InvalidArgumentError(
+      `The store "${location}" would be a folder. Give a postgres:// or redis:// URL, or ./${location} for the folder`,
+    )
+  }
   // A mistyped URL must not become a folder, named with its password and private to one instance.
   if (/^[^:@]+$/.test(location)) return [resolve(location), () => FileStore.open(location)]
 
