@@ -5,7 +5,8 @@ import { cycleOf, describeCycle, indexByHold, type PostedWait } from './cycles.t
 import { DeadlockError } from './errors.ts'
 
 const LOOK_EVERY_MS = 120
-/** The oldest waits are posted. A deadlocked wait does not end, so it comes to be among them. */
+/** The oldest waits are looked at, and posted. A deadlocked wait does not end, so it comes to be among them. */
+const MAX_LOOKED_AT = 5000
 const MAX_POSTED = 500
 
 interface Watched {
@@ -59,6 +60,7 @@ export class Deadlocks {
     for (const [wait, watched] of this.#watched) {
       // Most waits are over before their second look, and never reach the board.
       if (watched.looks++ > 0) own.set(wait, this.#describe(wait, watched))
+      if (own.size === MAX_LOOKED_AT) break
     }
     if (own.size === 0 && !this.#posted) return
     const { waits, postedAt } = await this.#exchange([...own.values()].slice(0, MAX_POSTED))

@@ -8,12 +8,14 @@ import { Partition } from './partition.ts'
 const DOWN_FOR_MS = 250
 const PROBE_EVERY_MS = 250
 
+/** The holds of all coordinators with a fallback, on either engine, by prefix and resource. */
+const holdsInProcess = new Map<string, Set<Hold>>()
+
 /** `fallback: 'local'`: while a partition's Redis is down, its locks are taken on the embedded engine. */
 export class Fallback {
   readonly #client: Client
   readonly #local: Partition
   readonly #down = new Set<Partition>()
-  readonly #holds = new Map<string, Set<Hold>>()
 
   constructor(client: Client) {
     this.#client = client
@@ -26,12 +28,15 @@ export class Fallback {
 
   partitionOf(resource: string): Partition {
     const remote = this.#client.partitionOf(resource)
-    if (!this.#down.has(remote)) {
-      if (remote.failures < 2 || performance.now() - remote.downSince < DOWN_FOR_MS) return remote
-      this.#degrade(remote)
-    }
+    if (!this.#down.has(remote)) return remote
     this.#local.see(remote.highestToken)
     return this.#local
+  }
+
+  /** A wait has just met an outage. Only that starts a fallback: an old failure says nothing about now. */
+  onOutage(remote: Partition): void {
+    const lasts = remote.failures >= 2 && performance.now() - remote.downSince >= DOWN_FOR_MS
+    if (lasts && !this.#down.has(remote)) this.#degrade(remote)
   }
 
   async #degrade(remote: Partition): Promise<void> {
@@ -49,24 +54,29 @@ export class Fallback {
 
   add(hold: Hold): void {
     this.#client.partitionOf(hold.resource).see(hold.token)
-    this.#holds.set(hold.resource, (this.#holds.get(hold.resource) ?? new Set()).add(hold))
+    holdsInProcess.set(this.#keyOf(hold), (holdsInProcess.get(this.#keyOf(hold)) ?? new Set()).add(hold))
   }
 
   delete(hold: Hold): void {
-    const holds = this.#holds.get(hold.resource)
-    if (holds?.delete(hold) && holds.size === 0) this.#holds.delete(hold.resource)
+    const holds = holdsInProcess.get(this.#keyOf(hold))
+    if (holds?.delete(hold) && holds.size === 0) holdsInProcess.delete(this.#keyOf(hold))
   }
 
   /** A live hold on the other engine that one of `holds` must not overlap. Neither engine knows of the other. */
   clash(holds: Hold[]): Hold | undefined {
     const now = performance.now()
     for (const hold of holds) {
-      for (const other of this.#holds.get(hold.resource) ?? []) {
+      for (const other of holdsInProcess.get(this.#keyOf(hold)) ?? []) {
         const bothRead = hold.plan.kind === 'shared' && other.plan.kind === 'shared'
-        if (other.partition !== hold.partition && !bothRead && other.remainingMs(now) > 0) return other
+        if (other.partition.degraded !== hold.partition.degraded && !bothRead && other.remainingMs(now) > 0)
+          return other
       }
     }
     return undefined
+  }
+
+  #keyOf(hold: Hold): string {
+    return `${this.#client.prefix} ${hold.resource}`
   }
 
   close(): void {

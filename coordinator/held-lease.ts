@@ -27,7 +27,10 @@ export class HeldLease implements Lease, HoldWatcher {
     this.#own = own
     this.#beganAt = now
     for (const hold of own) hold.begin(now)
-    for (const hold of holds) hold.watchers = hold.watchers.length === 0 ? [this] : [...hold.watchers, this]
+    for (const hold of holds) {
+      hold.watchers = hold.watchers.length === 0 ? [this] : [...hold.watchers, this]
+      if (hold.loss) this.onLoss(hold.loss)
+    }
   }
 
   get holds(): readonly Hold[] {
@@ -77,8 +80,8 @@ export class HeldLease implements Lease, HoldWatcher {
     return this.#header ? { [FENCE_HEADER]: this.#header } : {}
   }
 
-  fetch(input: string | URL | Request, init?: RequestInit): Promise<Response> {
-    return fencedFetch(this, input, init)
+  get fetch(): typeof fetch {
+    return (input, init) => fencedFetch(this, input, init)
   }
 
   observe<T>(request: PromiseLike<T>): Promise<T>

@@ -20,8 +20,8 @@ export interface Lease extends AsyncDisposable {
 
   /** The `Fencing-Token` header for a guard. Never throws; empty for a semaphore's permit. */
   headers(): Record<string, string>
-  /** `fetch` with the fence. Rejects if the lease is lost, and on every refusal by a guard. */
-  fetch(input: string | URL | Request, init?: RequestInit): Promise<Response>
+  /** `fetch` with the fence. Rejects if the lease is lost, and on every refusal by a guard. It is bound. */
+  readonly fetch: (input: string | URL | Request, init?: RequestInit) => Promise<Response>
   /**
    * The checks of `fetch` for another HTTP client: `await lease.observe(axios.put(url, data, { headers }))`.
    * A rejection without a response counts as a write whose outcome is unknown, unless it is known to be a read.

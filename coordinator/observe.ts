@@ -21,6 +21,9 @@ interface RequestError extends Error {
 
 const NEVER_SENT = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|ERR_INVALID_URL|UND_ERR_CONNECT_TIMEOUT)$/
 
+/** A refusal concerns the first lease that sees it, and not the calls that it is then thrown through. */
+const observed = new WeakSet<Refusal>()
+
 export function isRead(method: string | undefined): boolean {
   return /^(GET|HEAD|OPTIONS)$/i.test(method ?? '')
 }
@@ -64,6 +67,8 @@ export function observeResponse(
 
 /** Learns from a refusal, such as one that `guard.run` threw in this process. Any other error is ignored. */
 export function observeRefusal(lease: HeldLease, error: unknown): void {
+  if (!(error instanceof Refusal) || observed.has(error)) return
+  observed.add(error)
   if (error instanceof OutcomeUnknownError) loseToUnknownWrite(lease, error)
   if (!(error instanceof StaleTokenError)) return
   lease.heal(Number(error.mark))

@@ -113,13 +113,15 @@ export class Partition {
     if (count === 0) return
     this.#batches[lane] = new Batch()
 
-    const words = new Array<string>(3 * count + 1).fill('')
+    let fields = ''
+    let ids = ''
+    let words = ''
     for (let i = 0; i < count; i++) {
-      words[i] = operations[i].field
-      words[count + i] = operations[i].id
-      if (i === 0 || requests[i] !== requests[i - 1]) words[2 * count + i] = requests[i]
+      fields += `${operations[i].field}\0`
+      ids += `${operations[i].id}\0`
+      words += i > 0 && requests[i] === requests[i - 1] ? '\0' : `${requests[i]}\0`
     }
-    const args = [String(this.highestToken), String(Date.now()), String(count), words.join('\0')]
+    const args = [`${this.highestToken}`, `${Date.now()}`, `${count}`, fields + ids + words]
 
     const sentAt = performance.now()
     this.#owner.flusher.inFlight++

@@ -19,7 +19,8 @@ export async function take(client: Client, attempt: Attempt, resources: string[]
       while (attempt.holds.length < sorted.length) {
         attempt.check()
         const waiter = new Waiter(client, attempt, sorted[attempt.holds.length], attempt.plan.request)
-        const outcome = (await waiter.outcome) as Hold | Busy
+        const outcome = (await waiter.outcome) as Hold | Busy | 'moved'
+        if (outcome === 'moved') continue
         if (!(outcome instanceof Hold)) return await giveBack(attempt, outcome)
         attempt.holds.push(outcome)
       }

@@ -2,12 +2,18 @@ import type { Sleeper } from './alarms.ts'
 import type { Attempt, Wait } from './attempt.ts'
 import type { Client } from './client.ts'
 
+/** In arrival order. A wait that has ended leaves a gap. */
+interface Queue {
+  waits: (TurnWait | undefined)[]
+  served: number
+}
+
 /** Nested calls that re-enter one scope take turns on each resource, so one fence is never in two hands. */
 export class Turns {
   readonly #client: Client
   readonly #name: string
   /** A resource is here while its turn is taken, with those who wait for it. */
-  readonly #queues = new Map<string, Set<TurnWait>>()
+  readonly #queues = new Map<string, Queue>()
   #borrowers = 0
   #onIdle: (() => void) | undefined
 
@@ -24,14 +30,19 @@ export class Turns {
   take(resource: string, attempt: Attempt): true | Promise<boolean> {
     const queue = this.#queues.get(resource)
     if (queue) return new TurnWait(this.#client, attempt, resource, this.nameOf(resource), queue).outcome
-    this.#queues.set(resource, new Set())
+    this.#queues.set(resource, { waits: [], served: 0 })
     return true
   }
 
   give(resource: string): void {
-    const [next] = this.#queues.get(resource) as Set<TurnWait>
-    if (next) next.settle(true)
-    else this.#queues.delete(resource)
+    const queue = this.#queues.get(resource) as Queue
+    while (queue.served < queue.waits.length) {
+      const next = queue.waits[queue.served++]
+      if (!next) continue
+      next.settle(true)
+      return
+    }
+    this.#queues.delete(resource)
   }
 
   /** Counts a nested call from its start to its end, waits included. */
@@ -63,16 +74,17 @@ class TurnWait implements Wait, Sleeper {
   readonly #client: Client
   readonly #deadline: number
 
-  constructor(client: Client, attempt: Attempt, resource: string, turn: string, queue: Set<TurnWait>) {
+  constructor(client: Client, attempt: Attempt, resource: string, turn: string, queue: Queue) {
     this.resource = resource
     this.turn = turn
     this.serial = client.parties.nextSerial()
     this.#client = client
     this.#deadline = attempt.deadline
+    const position = queue.waits.push(this) - 1
     const ending =
       <T>(finish: (value: T) => void) =>
       (value: T): void => {
-        queue.delete(this)
+        queue.waits[position] = undefined
         attempt.end(this)
         client.alarms.clear(this)
         client.pulse.leave()
@@ -82,7 +94,6 @@ class TurnWait implements Wait, Sleeper {
       this.settle = ending(resolve)
       this.fail = ending(reject)
     })
-    queue.add(this)
     client.pulse.enter()
     attempt.begin(this)
     attempt.stall()

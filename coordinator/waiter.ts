@@ -5,6 +5,7 @@ import type { Attempt } from './attempt.ts'
 import { type Client, fieldOf } from './client.ts'
 import { backoffMs, type EngineFailure } from './engines/engine.ts'
 import { ClosedError, type Obstacle, QueueFullError, UnavailableError } from './errors.ts'
+import type { Fallback } from './fallback.ts'
 import { Hold, validUntil } from './hold.ts'
 import type { Party } from './parties.ts'
 import { ANSWER_MS, type Operation, type Partition } from './partition.ts'
@@ -15,6 +16,12 @@ export interface Busy {
   resource: string
   holder: Obstacle
 }
+
+/**
+ * 'gone': there was nothing to resume. 'moved': `fallback` has changed the resource's engine, and the wait must
+ * start again under a new lease id, because the withdrawal of this one may still be on its way.
+ */
+export type Outcome = Hold | Busy | 'gone' | 'moved'
 
 /** A short wait still leaves this long for Redis's first answer, which may need a connection. */
 const FIRST_ANSWER_MS = 450
@@ -27,28 +34,28 @@ const DEAF_POLL_MS = 25
  */
 export class Waiter implements Operation, Party, Sleeper {
   readonly isHolder = false
-  readonly outcome: Promise<Hold | Busy | 'gone'>
+  readonly outcome: Promise<Outcome>
   readonly resource: string
   readonly field: string
   readonly id: string
   readonly serial: number
   /** Where the script sends notices, if that is not the lease id. */
   readonly via: string
-  partition: Partition
+  readonly partition: Partition
   bucket: Sleeper[] | undefined
   place = 0
   readonly #client: Client
   readonly #attempt: Attempt
   readonly #request: string
   #answerBy: number
-  #resolve!: (outcome: Hold | Busy | 'gone') => void
+  #resolve!: (outcome: Outcome) => void
   #reject!: (error: unknown) => void
   #askAt = Infinity
   #asking = false
   #noticed = false
   #mayBeStored = false
   #ended = false
-  #holder: Obstacle | undefined
+  #busy: Busy | undefined
   #failure: EngineFailure | undefined
   #failures = 0
 
@@ -64,7 +71,7 @@ export class Waiter implements Operation, Party, Sleeper {
     this.id = leaseId ?? address
     this.via = leaseId ? address : '-'
     this.#request = leaseId ? request.replace(/ - (?=\S+$)/, ` ${address} `) : request
-    this.partition = client.partitionOf(resource)
+    this.partition = this.#fallback?.partitionOf(resource) ?? client.partitionOf(resource)
     this.#answerBy = Math.max(attempt.deadline, now + (waitMs === 0 ? ANSWER_MS : FIRST_ANSWER_MS))
     this.outcome = new Promise((resolve, reject) => {
       this.#resolve = resolve
@@ -78,21 +85,24 @@ export class Waiter implements Operation, Party, Sleeper {
 
   /** When to give up. Only a wait that has heard nothing yet, or that does not wait at all, goes past its time. */
   get #deadline(): number {
-    const heard = this.#holder ?? (this.#attempt.plan.waitMs > 0 && this.#failure)
+    const heard = this.#busy ?? (this.#attempt.plan.waitMs > 0 && this.#failure)
     return heard ? this.#attempt.deadline : this.#answerBy
   }
 
+  /** A handed-off lease is in Redis, or nowhere. */
+  get #fallback(): Fallback | undefined {
+    return this.#client.fallback && this.#request.startsWith('acquire') ? this.#client.fallback : undefined
+  }
+
   #ask(now: number): void {
-    const { fallback } = this.#client
-    const partition = fallback?.partitionOf(this.resource) ?? this.partition
-    if (partition !== this.partition) {
-      this.#withdraw()
-      this.partition = partition
+    if ((this.#fallback?.partitionOf(this.resource) ?? this.partition) !== this.partition) {
+      this.#giveUp('moved')
+      return
     }
     this.#asking = true
     this.#noticed = false
     this.#sleepUntil(Infinity, now)
-    partition.send(this, this.#request, true)
+    this.partition.send(this, this.#request, true)
   }
 
   #sleepUntil(askAt: number, now: number): void {
@@ -133,26 +143,27 @@ export class Waiter implements Operation, Party, Sleeper {
   }
 
   #onRefusal([word, ...rest]: string[]): void {
-    const { plan } = this.#attempt
+    const { resource } = this
+    const { kind, maxWaiters } = this.#attempt.plan
     const now = performance.now()
     if (word === 'queued' || word === 'full') {
-      this.#holder = { token: Number(rest.at(-2)), owner: decodeWord(rest[rest.length - 1]) }
+      const [token, owner] = rest.slice(-2)
+      this.#busy = { resource, holder: { token: Number(token), owner: decodeWord(owner) } }
     }
-    if (word === 'again' || (word === 'queued' && this.#noticed)) {
-      this.#ask(now)
-    } else if (word === 'queued') {
-      this.#attempt.stall()
-      const deafPollMs = this.partition.engine.deaf ? Math.max(DEAF_POLL_MS, Number(rest[1])) : Infinity
-      this.#sleepUntil(now + Math.min(Number(rest[0]), deafPollMs), now)
-    } else {
-      this.#mayBeStored = false
-      if (word === 'mismatch') this.fail(mismatch(this.resource, rest[0], plan.kind))
-      else if (word === 'gone' || this.#request.startsWith('acquire 0 ')) this.#giveUp()
-      else
-        this.fail(
-          new QueueFullError(`"${this.resource}" has ${plan.maxWaiters} waiters already (maxWaiters)`),
-        )
-    }
+    this.#mayBeStored = word === 'queued' || word === 'again'
+
+    if (word === 'again' || (word === 'queued' && this.#noticed)) this.#ask(now)
+    else if (word === 'queued') this.#onQueued(Number(rest[0]), Number(rest[1]), now)
+    else if (word === 'gone') this.#giveUp(word)
+    else if (word === 'mismatch') this.fail(mismatch(resource, rest[0], kind))
+    else if (this.#request.startsWith('acquire 0 ')) this.#giveUp(this.#busy as Busy)
+    else this.fail(new QueueFullError(`"${resource}" has ${maxWaiters} waiters already (maxWaiters)`))
+  }
+
+  #onQueued(pollMs: number, waiters: number, now: number): void {
+    const deafPollMs = this.partition.engine.deaf ? Math.max(DEAF_POLL_MS, waiters) : Infinity
+    this.#attempt.stall()
+    this.#sleepUntil(now + Math.min(pollMs, deafPollMs), now)
   }
 
   onFailure(failure: EngineFailure): void {
@@ -162,6 +173,7 @@ export class Waiter implements Operation, Party, Sleeper {
     if (this.#ended) {
       this.#withdrawAgain()
     } else if (failure.isOutage) {
+      this.#fallback?.onOutage(this.partition)
       const now = performance.now()
       this.#sleepUntil(now + backoffMs(++this.#failures), now)
     } else {
@@ -174,8 +186,8 @@ export class Waiter implements Operation, Party, Sleeper {
     if (now < this.#deadline) {
       if (this.#askAt < this.#deadline) this.#ask(now)
       else this.#sleepUntil(this.#askAt, now)
-    } else if (this.#holder && !this.#failure) {
-      this.#giveUp()
+    } else if (this.#busy && !this.#failure) {
+      this.#giveUp(this.#busy)
     } else if (!this.#failure && this.#client.pulse.pauseSince(now - FIRST_ANSWER_MS)) {
       // It is this process that stood still. The answer may be waiting to be read.
       this.#answerBy = now + FIRST_ANSWER_MS
@@ -199,9 +211,9 @@ export class Waiter implements Operation, Party, Sleeper {
     this.#reject(error)
   }
 
-  #giveUp(): void {
+  #giveUp(outcome: Outcome): void {
     this.#leave()
-    this.#resolve(this.#holder ? { resource: this.resource, holder: this.#holder } : 'gone')
+    this.#resolve(outcome)
   }
 
   #leave(): void {

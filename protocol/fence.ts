@@ -50,7 +50,7 @@ function parseFence(text: string): Fence {
   const token = Number(digits)
   if (!Number.isSafeInteger(token)) {
     throw new MalformedFenceError(
-      `${FENCE_HEADER} must read "<resource>;token=<n>;lease=<id>;mode=<mode>", as lease.headers() gives it`,
+      `${FENCE_HEADER} must read "<resource>;token=<n>;lease=<id>;mode=<mode>". Send the lease's whole fence, not only its token`,
     )
   }
   try {

@@ -52,7 +52,13 @@ export class EmbeddedRedis {
     if (this.down && mayFail) throw new EngineFailure('Redis is unreachable: a simulated outage', true)
 
     const time = String((Date.now() + this.clockOffsetMs) * 1000)
-    const [reply, ...notices] = script(key, args.join('\n').replaceAll('\0', '\t'), time).split('\r')
+    let output: string
+    try {
+      output = script(key, args.join('\n').replaceAll('\0', '\t'), time)
+    } catch (cause) {
+      throw new EngineFailure(`The embedded engine failed: ${cause}`, false, cause)
+    }
+    const [reply, ...notices] = output.split('\r')
     for (const notice of notices) this.#owners.get(notice.slice(0, notice.indexOf('.')))?.onNotice(notice)
     return reply
   }

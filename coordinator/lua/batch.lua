@@ -1,4 +1,4 @@
--- The lock script. It runs a batch of operations on one partition, in order and as one step.
+-- The lock script. It runs a batch of operations on one partition, as one step.
 --
 -- KEYS[1]  the partition: one hash that holds its counter, clock, locks and audit log
 -- ARGV     the highest token the caller has seen, the caller's time in ms, n, and the operations: n resources
@@ -8,6 +8,20 @@
 --
 -- Names and owners arrive percent-encoded, so every value here is plain words.
 --#include partition.lua
+
+-- A lease that has its resource to itself takes two shortcuts. This one deletes its entry, and needs no clock.
+local released = 0
+for i = 1, count do
+  local id, stored = batch[count + i], loaded[i + 1]
+  if batch[2 * count + i] == '' then batch[2 * count + i] = batch[2 * count + i - 1] end
+  if batch[2 * count + i] == 'release' and stored and sub(stored, 1, #id + 1) == id .. ' ' then
+    changes[batch[i]], replies[i + 1], released = false, 'released', released + 1
+  else
+    replies[i + 1] = false
+  end
+end
+if released > 0 and released == count then return commit() end
+
 --#include state.lua
 
 -- Built on demand, because an uncontended lock needs none of it.
@@ -25,35 +39,34 @@ local perform, sweep, saveAll
 local request, beforeToken, afterToken
 
 for i = 1, count do
-  local field, id = batch[i], batch[count + i]
-  if batch[2 * count + i] ~= '' then
-    request = batch[2 * count + i]
-    local terms, ttlMs = match(request, '^acquire %d+ ([^ ]+ (%d+) .*)')
-    beforeToken = terms and ' held ' .. digits(now + ttlMs) .. ' '
-    afterToken = terms and ' ' .. nowText .. ' ' .. terms
-  end
-  local stored = changes[field]
-  if stored == nil then stored = loaded[i + 1] end
+  if not replies[i + 1] then
+    local field, id = batch[i], batch[count + i]
+    if batch[2 * count + i] ~= request then
+      request = batch[2 * count + i]
+      local terms, ttlMs = match(request, '^acquire %d+ ([^ ]+ (%d+) .*)')
+      beforeToken = terms and ' held ' .. digits(now + ttlMs) .. ' '
+      afterToken = terms and ' ' .. nowText .. ' ' .. terms
+    end
+    local stored = changes[field]
+    if stored == nil then stored = loaded[i + 1] end
 
-  -- Two shortcuts for a lease that has its resource to itself: write its entry, and delete it.
-  if not stored and beforeToken then
-    local token = mint()
-    changes[field], replies[i + 1] = id .. beforeToken .. token .. afterToken, token
-  elseif stored and request == 'release' and sub(stored, 1, #id + 1) == id .. ' ' then
-    changes[field], replies[i + 1] = false, 'released'
-  else
-    if not perform then perform, sweep, saveAll = loadOperations() end
-    replies[i + 1] = perform(field, stored, id, request)
+    -- The other shortcut writes the entry of a lease that finds its resource free.
+    if not stored and beforeToken then
+      local token = mint()
+      changes[field], replies[i + 1] = id .. beforeToken .. token .. afterToken, token
+    else
+      if not perform then perform, sweep, saveAll = loadOperations() end
+      replies[i + 1] = perform(field, stored, id, request)
+    end
   end
 end
 
-if now >= sweepAt then
+if now >= sweepAt + 0 then
   if not sweep then perform, sweep, saveAll = loadOperations() end
-  sweepAt = sweep()
+  sweepAt = digits(sweep())
 end
-
 if saveAll then saveAll() end
--- Every call writes the state, even one that changes nothing else, so a WAIT behind it has a write to cover.
-commit(encodeState())
-if healed then replies[1] = 'healed' end
-return table.concat(replies, '\n')
+
+-- Every call that can grant writes the state, even if it changes nothing else, so a WAIT has a write to cover.
+changes.state = '1 ' .. digits(counter) .. ' ' .. nowText .. ' ' .. offsetMs .. ' ' .. sweepAt
+return commit()

@@ -34,7 +34,8 @@ local LISTS_KEPT, POSITIONS = 16, 1 << 32
 local lists, listsMade = {}, 0
 
 function commands.HSCAN(_, cursor, _, size)
-  local number, position = math.tointeger(cursor + 0) // POSITIONS, math.tointeger(cursor + 0) % POSITIONS
+  cursor = math.tointeger(cursor + 0) or 0
+  local number, position = cursor // POSITIONS, cursor % POSITIONS
   if not lists[number] then
     listsMade = listsMade + 1
     number, position, lists[listsMade], lists[listsMade - LISTS_KEPT] = listsMade, 0, {}, nil

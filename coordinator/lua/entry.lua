@@ -122,7 +122,7 @@ local function save(lock)
 end
 
 -- A lock stays open for the rest of the batch, so a busy one is read and written once. Meanwhile its field
--- holds a placeholder that neither shortcut in batch.lua matches.
+-- holds a placeholder that keeps batch.lua from taking it for free.
 local opened = {}
 
 local function open(field, text)

@@ -82,7 +82,7 @@ function verbs.release(lock, id, via)
   return own and 'released' or 'gone'
 end
 
--- resume <old lease id> <terms>: swaps a hold for one with a new id and token, and the same deadline.
+-- resume <old lease id> <terms>: swaps a hold for one with a new id and token, and no later deadline.
 -- "<token> <ms left>", or "gone".
 function verbs.resume(lock, id, words)
   local oldId, terms = match(words, '^([^ ]+) (.*)')
@@ -92,7 +92,7 @@ function verbs.resume(lock, id, words)
     if not old or old.state ~= 'held' or old.terms.kind ~= entry.terms.kind then return 'gone' end
     unlink(lock, old)
     insert(lock, entry, old.previous, old.next)
-    holdUntil(lock, entry, old.deadline)
+    holdUntil(lock, entry, math.min(old.deadline, now + entry.terms.ttlMs))
   end
   return entry.token .. ' ' .. digits(entry.deadline - now)
 end

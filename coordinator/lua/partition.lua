@@ -14,8 +14,9 @@ local function digits(number)
   return number < 1e8 and format('%d', low) or format('%d%08d', (number - low) / 1e8, low)
 end
 
-local function commit(state)
-  local writes, deletes, w, d = { 'state', state }, {}, 2, 0
+-- Returns the script's reply.
+local function commit()
+  local writes, deletes, w, d = {}, {}, 0, 0
   for field, text in pairs(changes) do
     if text then
       writes[w + 1], writes[w + 2], w = field, text, w + 2
@@ -23,8 +24,9 @@ local function commit(state)
       deletes[d + 1], d = field, d + 1
     end
   end
-  redis.call('HSET', key, unpack(writes))
+  if w > 0 then redis.call('HSET', key, unpack(writes)) end
   if d > 0 then redis.call('HDEL', key, unpack(deletes)) end
   -- A notice only saves time: whoever misses one finds out by its next renewal.
   for i = 1, #notices, 2 do redis.pcall('SPUBLISH', notices[i], notices[i + 1]) end
+  return table.concat(replies, '\n')
 end

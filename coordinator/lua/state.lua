@@ -4,14 +4,14 @@ local MAX_LEAD = 24 * 60 * 60 * 1000000
 
 local counter, lastMs, offsetMs, sweepAt = match(loaded[1] or '1 0 0 0 0', '^1 (%d+) (%d+) (%d+) (%d+)$')
 if not counter then return redis.error_reply('FORMAT ' .. key .. ' was not written by this version of Fencepost') end
-counter, lastMs, offsetMs, sweepAt = counter + 0, lastMs + 0, offsetMs + 0, sweepAt + 0
+counter = counter + 0
 
 local time = redis.call('TIME')
 local redisTime = time[1] * 1000000 + time[2]
 local wallMs = math.floor(redisTime / 1000)
 
 -- Deadlines use a clock that never runs backwards: when Redis's clock steps back, the offset makes up for it.
-if wallMs + offsetMs < lastMs then offsetMs = lastMs - wallMs end
+if wallMs + offsetMs < lastMs + 0 then offsetMs = digits(lastMs - wallMs) end
 local now = wallMs + offsetMs
 local nowText = digits(now)
 
@@ -21,14 +21,9 @@ local nowText = digits(now)
 local callerTime, seen = ARGV[2] * 1000, ARGV[1] + 0
 if counter > math.max(redisTime, callerTime) + MAX_LEAD then counter = 0 end
 counter = math.max(counter, redisTime > callerTime + MAX_LEAD and callerTime or redisTime)
-local healed = seen > counter
-if healed then counter = seen end
+if seen > counter then counter, replies[1] = seen, 'healed' end
 
 local function mint()
   counter = counter + 1
   return digits(counter)
-end
-
-local function encodeState()
-  return '1 ' .. digits(counter) .. ' ' .. nowText .. ' ' .. digits(offsetMs) .. ' ' .. digits(sweepAt)
 end

@@ -1,7 +1,8 @@
 import { once } from 'node:events'
 import { describe, expect } from 'vitest'
+import { createTestEngine } from '../../testing/index.ts'
 import { test } from './fixture.ts'
-import { failureOf, queued } from './helpers.ts'
+import { failureOf, queued, sleep } from './helpers.ts'
 
 const local = { fallback: 'local' }
 
@@ -38,6 +39,39 @@ describe.concurrent("fallback: 'local'", () => {
     await Promise.all([redis.start(), once(locks, 'recovered')])
     expect(await locks.tryAcquire('r', { waitMs: 200 })).toBeNull()
     expect([await onLocal.release(), (await locks.acquire('r')).degraded]).toEqual([true, false])
+  })
+
+  // Its withdrawal from Redis is retried every 250 ms, so the outage ends at several points of that cycle.
+  test.for([0, 50, 100, 150, 200])('a wait that went local and came back keeps its lock (%i)', async (ms) => {
+    await using engine = createTestEngine()
+    const prefix = `came-back-${ms}`
+    const locks = engine.coordinator({ ...local, prefix })
+    const end = engine.outage()
+    const waits = [locks.acquire('r'), locks.acquire('r')]
+    const first = await Promise.race(waits)
+    await sleep(600 + ms).then(end)
+    await once(locks, 'recovered')
+    await first.release()
+    await Promise.all(waits)
+    await sleep(400)
+    expect(await engine.coordinator({ prefix }).tryAcquire('r')).toBeNull()
+  })
+
+  test('an outage that is over causes no fallback', async ({ open, redis }) => {
+    const locks = open(local)
+    await redis.kill()
+    await failureOf(locks.inspect('r'))
+    await redis.start()
+    await sleep(50)
+    expect((await locks.acquire('r')).degraded).toBe(false)
+  })
+
+  test("a local lease waits for another coordinator's lease on Redis", async ({ open, redis }) => {
+    await open(local).acquire('r')
+    await redis.kill()
+    const locks = open(local)
+    await locks.withLock('other', () => {})
+    expect(await locks.tryAcquire('r')).toBeNull()
   })
 
   test('a silent Redis is an outage too', async ({ open, relay }) => {

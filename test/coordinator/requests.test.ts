@@ -59,7 +59,7 @@ async function supersede(api) {
 }
 
 const clients = {
-  fetch: (lease, url, method) => lease.fetch(url, { method }),
+  fetch: ({ fetch }, url, method) => fetch(url, { method }),
   'observe with axios': (lease, url, method) =>
     lease.observe(axios({ url, method, headers: lease.headers(), proxy: false })),
 }

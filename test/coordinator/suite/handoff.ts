@@ -36,6 +36,14 @@ export function handoff(test) {
     expect([(await locks.inspect('r')).permits, await lease.release()]).toEqual([2, true])
   })
 
+  test('a resumed lease lasts no longer than its new TTL', async ({ open }) => {
+    const locks = open()
+    const lease = await locks.resume((await locks.acquire('r', { ttlMs: 120_000 })).handoff(), {
+      ephemeral: true,
+    })
+    expect(Math.max(lease.remainingMs, (await locks.inspect('r')).holders[0].remainingMs)).toBeLessThan(3000)
+  })
+
   test('a handle that comes too late, or is none, is refused', async ({ open }) => {
     const locks = open()
     const handle = (await locks.acquire('r', { ttlMs: 400 })).handoff()

@@ -1,5 +1,6 @@
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { expect } from 'vitest'
+import { StaleTokenError } from '../../../coordinator/index.ts'
 import { failureOf, gate, lossOf, queued, sleep, times } from '../helpers.ts'
 
 export function nesting(test) {
@@ -101,6 +102,26 @@ export function nesting(test) {
       ['LEASE_LOST', false, undefined],
       ['LEASE_LOST', true, 'outer'],
     ])
+  })
+
+  test('a refusal loses the lease that met it, and not those around it', async ({ open }) => {
+    const locks = open()
+    const refused = () => locks.withLock('b', () => Promise.reject(new StaleTokenError('stale', 1)))
+    const work = async () => (await failureOf(locks.withLock('a', refused))).code
+    expect(await locks.withLock('a', work)).toBe('STALE_TOKEN')
+  })
+
+  test('a borrowed resource that is lost during the wait for another gives its reason', async ({ open }) => {
+    const locks = open()
+    const other = await open().acquire('b')
+    const work = async (lease) => {
+      const nested = failureOf(locks.withLock(['a', 'b'], () => {}))
+      await queued(locks, 'b', 1)
+      await locks.revoke('a', { token: lease.token, reason: 'test' })
+      await lossOf(lease).then(() => other.release())
+      return (await nested).reason
+    }
+    expect((await failureOf(locks.withLock('a', work))).result).toBe('revoked')
   })
 
   test("a signal's listener does not inherit the lock of the call that lost it", async ({ open }) => {

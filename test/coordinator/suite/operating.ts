@@ -27,6 +27,7 @@ export function operating(test) {
     await Promise.all(times(2000, (i) => locks.acquire(`r${i}`)))
     expect((await locks.list({ limit: 100 })).locks.length).toBeLessThan(500)
     expect(new Set((await listAll(locks, 100)).map((lock) => lock.resource)).size).toBe(2000)
+    expect((await locks.list({ cursor: '0-9999999999999999999' })).locks).toBeInstanceOf(Array)
     expect((await failureOf(locks.list({ cursor: 'next' }))).code).toBe('INVALID_ARGUMENT')
   })
 
