@@ -33,6 +33,7 @@ export function report(error: unknown): void {
   } else if (syscall?.startsWith('spawn')) {
     const advice = path?.includes(' ') ? ". For a line of shell, use: -- sh -c '…'" : ''
     if (code === 'ENOENT') fail(`Command not found: ${path}${advice}`, EXIT.notFound)
+    else if (code === 'EACCES') fail(`Cannot run ${path}: it is not executable`, EXIT.cannotRun)
     else fail(`Cannot run ${path ?? 'the command'}: ${code}`, EXIT.cannotRun)
   } else {
     fail(message ?? String(error), EXIT_OF[code] ?? EXIT.failed)

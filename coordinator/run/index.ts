@@ -30,17 +30,23 @@ export async function runCommand(
 ): Promise<number> {
   checkInteger('--hold-at-least, in ms,', holdAtLeastMs, 0, MAX_HOLD_AT_LEAST_MS)
   const detached = Coordinator.detachedLeasesOf(locks)
-  const key = randomUUID()
-  await using lease = await detached.acquire(key, resource, lock)
+  const id = randomUUID()
+  await using lease = await detached.acquire(id, resource, lock)
   const keepUntil = performance.now() + holdAtLeastMs
   const exitCode = await supervise(lease, resource, command, killAfterMs)
 
   const restMs = Math.ceil(keepUntil - performance.now())
   if (restMs > 0) {
-    // Asking again with the same key sets a new TTL, so Redis keeps the lock and this process may go.
+    // Asking again with the same id sets a new TTL, so Redis keeps the lock and this process may go.
+    // Without a hold limit, the alert on long holds passes it by: the command is over, so nothing is stuck.
     lease.detach()
     await detached
-      .acquire(key, resource, { ...lock, ttlMs: Math.max(restMs, MIN_REST_MS), waitMs: 0 })
+      .acquire(id, resource, {
+        ...lock,
+        ttlMs: Math.max(restMs, MIN_REST_MS),
+        waitMs: 0,
+        maxHoldMs: Infinity,
+      })
       .then((rest) => rest.detach())
       .catch((error) => warn(`The command ran, but --hold-at-least may not hold: ${error.message}`))
   }

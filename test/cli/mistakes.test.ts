@@ -37,6 +37,9 @@ test.each(['df -h', 'tar --help', 'node --version', 'ls -l'])(
   (command) => expectOneLine(`run job ${command}`, { REDIS_URL: redis.url }, 64, 'Put --'),
 )
 
+test('an empty command, as from an unset variable, is a usage error', () =>
+  expectOneLine('run job -- ', { REDIS_URL: redis.url }, 64, 'The command is empty'))
+
 test('run --help still helps', async () => {
   expect(await fencepost(['run', '--help'])).toMatchObject({
     code: 0,

@@ -56,6 +56,11 @@ test('of four hosts with --hold-at-least one runs the job, and none lingers', as
   expect(limited).toBe(false)
 })
 
+test('what is left of --hold-at-least does not count as a long hold, even with --max-hold', async () => {
+  await run(['rest', '--hold-at-least', '5m', '--max-hold', '2h', '--', 'true']).ended
+  expect((await locks.inspect('rest')).holders).toMatchObject([{ limited: false }])
+})
+
 test('the lease is renewed past its TTL, and released once --hold-at-least is over', async () => {
   const { code } = await run(['long', '--ttl', '1500ms', '--hold-at-least', '1s', '--', 'sleep', '2']).ended
   expect(code).toBe(0)
