@@ -17,13 +17,13 @@ async function send(lease, init) {
   try {
     const response = await fetch(api, {
       headers: lease.headers(),
-      signal: AbortSignal.timeout(1000),
+      signal: AbortSignal.timeout(700),
       ...init,
     })
     if (response.status === 503) console.log('refused')
     return { status: response.status, text: await response.text() }
   } catch {
-    shunned = { api, until: performance.now() + 500 }
+    shunned = { api, until: performance.now() + 700 }
     return { status: 'unanswered' }
   }
 }

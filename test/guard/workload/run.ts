@@ -1,4 +1,4 @@
-// The set workload: three holders and two guard processes, which are frozen and killed, on a store that restarts.
+// The set workload: holders and two guard processes, which are frozen and killed, on a store that restarts.
 import { join } from 'node:path'
 import { createInterface } from 'node:readline'
 import Sqlite from 'better-sqlite3'
@@ -28,7 +28,7 @@ const STORES = {
 }
 
 /** Every round has each kind of fault, sees it strike, and then waits for `updates` more acknowledgements. */
-export async function expectNoLostUpdate(kind, { rounds, updates }, { expect, onTestFinished }) {
+export async function expectNoLostUpdate(kind, { holderCount, rounds, updates }, { expect, onTestFinished }) {
   const [store, redis, ...ports] = await Promise.all([STORES[kind](), startRedis(), freePort(), freePort()])
   const lines = []
   const said = (word, from = 0) =>
@@ -44,7 +44,7 @@ export async function expectNoLostUpdate(kind, { rounds, updates }, { expect, on
   const startHolder = () =>
     node('holder.js', names++, redis.url, ...ports.map((port) => `http://127.0.0.1:${port}`))
   const apis = [0, 1].map(startApi)
-  const holders = [0, 1, 2].map(startHolder)
+  const holders = Array.from({ length: holderCount }, startHolder)
   const stopAll = () => Promise.all([...holders, ...apis].map((child) => stop(child)))
   onTestFinished(() => stopAll().then(() => Promise.all([store.stop(), redis.stop()])))
 
@@ -67,7 +67,7 @@ export async function expectNoLostUpdate(kind, { rounds, updates }, { expect, on
 
   await progress()
   for (let round = 0; round < rounds; round++) {
-    const [a, h] = [round % 2, round % 3]
+    const [a, h] = [round % 2, round % holderCount]
     // Until a late write has been judged: it may also meet a guard that is too busy to answer.
     const from = lines.length
     while (!said('late', from).some((status) => status === '409' || status === '204')) {
