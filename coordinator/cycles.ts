@@ -12,42 +12,52 @@ export interface PostedWait {
   holds: [node: string, leaseId: string][]
 }
 
-export function isOlder(a: PostedWait, b: PostedWait): boolean {
+function isOlder(a: PostedWait, b: PostedWait): boolean {
   return a.since === b.since ? a.id < b.id : a.since < b.since
 }
 
-export function indexByHold(waits: PostedWait[]): Map<string, PostedWait[]> {
-  const holders = new Map<string, PostedWait[]>()
-  for (const wait of waits) {
-    for (const [node] of wait.holds) {
-      const others = holders.get(node)
-      if (others) others.push(wait)
-      else holders.set(node, [wait])
-    }
-  }
-  return holders
-}
+/** Who waits for whom. Modes do not matter: a reader blocked by readers is behind a writer, which waits for them. */
+export class WaitGraph {
+  readonly #holders = new Map<string, PostedWait[]>()
+  readonly #oldestWanting = new Map<string, PostedWait>()
 
-/**
- * The shortest cycle in which `victim` is the youngest wait, so that each cycle has exactly one victim.
- * Modes do not matter: a reader blocked by readers is behind a writer, which waits for all of them.
- */
-export function cycleOf(victim: PostedWait, holders: Map<string, PostedWait[]>): PostedWait[] | undefined {
-  const cameFrom = new Map<PostedWait, PostedWait | undefined>([[victim, undefined]])
-  const visited = new Set<string>()
-  for (const wait of cameFrom.keys()) {
-    if (visited.has(wait.wants)) continue
-    visited.add(wait.wants)
-    if (victim.holds.some(([node]) => node === wait.wants)) {
-      const cycle: PostedWait[] = []
-      for (let step: PostedWait | undefined = wait; step; step = cameFrom.get(step)) cycle.push(step)
-      return cycle.reverse()
-    }
-    for (const holder of holders.get(wait.wants) ?? []) {
-      if (isOlder(holder, victim) && !cameFrom.has(holder)) cameFrom.set(holder, wait)
+  constructor(waits: PostedWait[]) {
+    for (const wait of waits) {
+      const oldest = this.#oldestWanting.get(wait.wants)
+      if (!oldest || isOlder(wait, oldest)) this.#oldestWanting.set(wait.wants, wait)
+      for (const [node] of wait.holds) {
+        const others = this.#holders.get(node)
+        if (others) others.push(wait)
+        else this.#holders.set(node, [wait])
+      }
     }
   }
-  return undefined
+
+  /** The shortest cycle in which `victim` is the youngest wait, so that each cycle has exactly one victim. */
+  cycleOf(victim: PostedWait): PostedWait[] | undefined {
+    // Without this test, each wait in a long chain would walk all of it.
+    const blocksAnElder = victim.holds.some(([node]) => {
+      const oldest = this.#oldestWanting.get(node)
+      return oldest && !isOlder(victim, oldest)
+    })
+    if (!blocksAnElder) return undefined
+
+    const cameFrom = new Map<PostedWait, PostedWait | undefined>([[victim, undefined]])
+    const visited = new Set<string>()
+    for (const wait of cameFrom.keys()) {
+      if (visited.has(wait.wants)) continue
+      visited.add(wait.wants)
+      if (victim.holds.some(([node]) => node === wait.wants)) {
+        const cycle: PostedWait[] = []
+        for (let step: PostedWait | undefined = wait; step; step = cameFrom.get(step)) cycle.push(step)
+        return cycle.reverse()
+      }
+      for (const holder of this.#holders.get(wait.wants) ?? []) {
+        if (isOlder(holder, victim) && !cameFrom.has(holder)) cameFrom.set(holder, wait)
+      }
+    }
+    return undefined
+  }
 }
 
 export function describeCycle(cycle: PostedWait[]): CycleStep[] {

@@ -1,13 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Attempt, Wait } from './attempt.ts'
 import type { Client } from './client.ts'
-import { cycleOf, describeCycle, indexByHold, type PostedWait } from './cycles.ts'
+import { describeCycle, type PostedWait, WaitGraph } from './cycles.ts'
 import { DeadlockError } from './errors.ts'
+import { WaitBoard } from './wait-board.ts'
 
-const LOOK_EVERY_MS = 120
-/** The oldest waits are looked at, and posted. A deadlocked wait does not end, so it comes to be among them. */
+const LOOK_EVERY_MS = 90
+/** The oldest waits are looked at. A deadlocked wait does not end, so it comes to be among them. */
 const MAX_LOOKED_AT = 5000
-const MAX_POSTED = 500
 
 interface Watched {
   attempt: Attempt
@@ -26,10 +26,11 @@ export class Deadlocks {
   readonly #client: Client
   readonly #watched = new Map<Wait, Watched>()
   #looking = false
-  #posted = false
+  readonly #board: WaitBoard
 
   constructor(client: Client) {
     this.#client = client
+    this.#board = new WaitBoard(client)
   }
 
   watch(wait: Wait, attempt: Attempt): void {
@@ -48,7 +49,7 @@ export class Deadlocks {
 
   async #keepLooking(): Promise<void> {
     this.#looking = true
-    while (this.#client.state !== 'closed' && (this.#watched.size > 0 || this.#posted)) {
+    while (this.#client.state !== 'closed' && (this.#watched.size > 0 || this.#board.posted)) {
       await sleep(LOOK_EVERY_MS, undefined, { ref: false })
       await this.#look()
     }
@@ -62,14 +63,14 @@ export class Deadlocks {
       if (watched.looks++ > 0) own.set(wait, this.#describe(wait, watched))
       if (own.size === MAX_LOOKED_AT) break
     }
-    if (own.size === 0 && !this.#posted) return
-    const { waits, postedAt } = await this.#exchange([...own.values()].slice(0, MAX_POSTED))
-    const holders = indexByHold([...own.values(), ...waits])
+    if (own.size === 0 && !this.#board.posted) return
+    const { waits, postedAt } = await this.#board.exchange([...own.values()])
+    const graph = new WaitGraph([...own.values(), ...waits])
 
     for (const [wait, posted] of own) {
       const watched = this.#watched.get(wait)
       if (!watched) continue
-      const cycle = cycleOf(posted, holders)
+      const cycle = graph.cycleOf(posted)
       const signature = JSON.stringify(cycle)
       const { sighting } = watched
       if (!cycle || sighting?.cycle !== signature) {
@@ -89,7 +90,7 @@ export class Deadlocks {
     const holds = [...scopes.flatMap((scope) => scope.lease.holds), ...attempt.holds]
       .filter((hold) => !hold.plan.options.permits && hold.remainingMs(now) > 0)
       .map((hold): [string, string] => [`r ${hold.resource}`, hold.id])
-    const turns = [...scopes.flatMap((scope) => scope.turnsHeld ?? []), ...(attempt.turns ?? [])]
+    const turns = [...attempt.enclosing.flatMap((scope) => scope.turnsHeld ?? []), ...(attempt.turns ?? [])]
     return {
       id: `${this.#client.id}.${wait.serial}`,
       since,
@@ -97,24 +98,5 @@ export class Deadlocks {
       wants: wait.turn ? `t ${wait.turn}` : `r ${wait.resource}`,
       holds: [...holds, ...turns.map((turn): [string, string] => [`t ${turn}`, ''])],
     }
-  }
-
-  /** Posts our waits and returns the others'. Without Redis, cycles within this coordinator are still found. */
-  async #exchange(own: PostedWait[]): Promise<{ waits: PostedWait[]; postedAt: Map<string, string> }> {
-    const { id, partitions } = this.#client
-    this.#posted = own.length > 0
-    const request = this.#posted ? `post ${JSON.stringify(own).replaceAll('|', '\\u007c')}` : 'post'
-    const board = await new Promise<string>((onReply) => {
-      partitions[0].send({ field: '-', id, onReply, onFailure: () => onReply('') }, request)
-    })
-    const waits: PostedWait[] = []
-    const postedAt = new Map<string, string>()
-    for (const post of board.split('|')) {
-      const [at, poster] = post.split(' ', 2)
-      if (!poster || poster === id) continue
-      postedAt.set(poster, at)
-      waits.push(...JSON.parse(post.slice(at.length + poster.length + 2)))
-    }
-    return { waits, postedAt }
   }
 }

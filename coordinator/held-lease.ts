@@ -167,9 +167,11 @@ export class HeldLease implements Lease, HoldWatcher {
 
   #end(): void {
     this.#ended = true
-    for (const hold of this.#holds) {
-      if (hold.watchers[0] !== this) hold.watchers = hold.watchers.filter((watcher) => watcher !== this)
-      else for (let i = 1; i < hold.watchers.length; i++) hold.watchers[i].onLoss(this.#released())
+    // Nested calls that are still running lose what this lease lets go of.
+    for (const hold of this.#own) {
+      for (const watcher of hold.watchers) if (watcher !== this) watcher.onLoss(this.#released())
     }
+    if (this.#own.length === this.#holds.length) return
+    for (const hold of this.#holds) hold.watchers = hold.watchers.filter((watcher) => watcher !== this)
   }
 }

@@ -26,6 +26,8 @@ interface Grant extends Place {
   readonly via: string
 }
 
+/** An alarm that comes early by this share of the TTL renews all the same, with the others of its bucket. */
+const EARLY_RENEWAL = 1 / 40
 const NOBODY: HoldWatcher[] = []
 /** A lost hold that nobody releases is cleared this long after Redis's deadline for it. */
 const CLEAR_AFTER_MS = 1000
@@ -83,7 +85,7 @@ export class Hold implements Grant, Operation, Party, Sleeper {
     if (!this.#renews || this.#limitAt < this.#renewAt) this.#setAlarm(now)
   }
 
-  /** Reads the clock, so it is right on the first line after a pause. */
+  /** Reads the clock and declares the loss if it is due, so it is right on the first line after a pause. */
   remainingMs(now: number): number {
     if (this.loss || this.ended) return 0
     if (now >= this.#limitAt && this.#limitAt <= this.#validUntil) this.#reachLimit()
@@ -100,7 +102,7 @@ export class Hold implements Grant, Operation, Party, Sleeper {
     if (this.loss) {
       this.release(now)
     } else if (this.remainingMs(now) > 0) {
-      if (now >= this.#renewAt - this.plan.ttlMs / 40) {
+      if (now >= this.#renewAt - this.plan.ttlMs * EARLY_RENEWAL) {
         this.#renewAt = Infinity
         this.partition.send(this, 'renew')
       }
@@ -212,6 +214,7 @@ export class Hold implements Grant, Operation, Party, Sleeper {
   release(now: number): Promise<boolean> {
     if (this.ended) return Promise.resolve(false)
     this.end()
+    // A bare "release" takes the script's shortcut, which neither audits an expiry nor takes in a guard's mark.
     const request = this.loss || this.via !== '-' ? `release ${this.via}` : 'release'
     return new Release(this.#client, this, request, this.#validUntil, now).wasHeld
   }

@@ -95,7 +95,8 @@ export async function list(client: Client, options: ListOptions): Promise<LockPa
   checkOptionNames(options, ['cursor', 'limit'])
   const limit = checkInteger('limit', options.limit ?? 1000, 1, 1_000_000)
   const start = /^(\d{1,2})-(\d{1,19})$/.exec(options.cursor ?? '0-0')
-  if (!start) throw invalid('cursor', 'one that list() returned', options.cursor)
+  if (!start || Number(start[1]) >= client.partitions.length)
+    throw invalid('cursor', 'one that list() returned', options.cursor)
 
   const locks = new Map<string, LockInfo>()
   let [index, cursor] = [Number(start[1]), start[2]]

@@ -37,7 +37,8 @@ export async function resume(client: Client, oldIds: Map<string, string>, plan: 
   const resources = [...oldIds.keys()]
   const attempt = new Attempt(client, plan, [])
   try {
-    return leaseOf(client, attempt, resources, await takeOver(client, attempt, oldIds))
+    await takeOver(client, attempt, oldIds)
+    return leaseOf(client, attempt, resources)
   } catch (error) {
     throw failed(client, resources, error)
   }

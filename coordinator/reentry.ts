@@ -25,7 +25,7 @@ export class Reentry {
     for (const resource of resources.toSorted()) {
       const lender = attempt.enclosing.findLast((scope) => scope.lease.holdOn(resource))
       if (!lender) continue
-      lender.turns ??= new Turns(client)
+      lender.turns ??= new Turns(client, lender.lease)
       loans.push({ hold: lender.lease.holdOn(resource) as Hold, lender, turns: lender.turns })
     }
     return loans.length > 0 ? new Reentry(loans) : undefined
@@ -52,13 +52,13 @@ export class Reentry {
     attempt.turns = []
     for (const { hold, turns, lender } of this.#loans) {
       options.signal?.throwIfAborted()
+      lender.lease.assertHeld()
       const turn = turns.take(hold.resource, attempt)
       if (turn !== true && !(await turn)) {
         throw new LockTimeoutError(hold.resource, { owner: hold.plan.owner, token: hold.token }, waitMs)
       }
       this.#turnsTaken++
       attempt.turns.push(turns.nameOf(hold.resource))
-      lender.lease.assertHeld()
     }
   }
 

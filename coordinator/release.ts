@@ -1,6 +1,6 @@
 import type { Sleeper } from './alarms.ts'
 import type { Client } from './client.ts'
-import { backoffMs, type EngineFailure } from './engines/engine.ts'
+import { backoffMs } from './engines/engine.ts'
 import type { Operation, Partition } from './partition.ts'
 
 /** A lease's entry in a partition. */
@@ -27,7 +27,8 @@ export class Release implements Operation, Sleeper {
   readonly #expiresAt: number
   readonly #patientUntil: number
   #resolve: ((wasHeld: boolean) => void) | undefined
-  #retryAt = Infinity
+  /** Whether the alarm is for a retry, or else for the end of the caller's patience. */
+  #retryDue = false
   #failures = 0
 
   constructor(client: Client, place: Place, request: string, expiresAt: number, now = performance.now()) {
@@ -51,23 +52,25 @@ export class Release implements Operation, Sleeper {
     this.#settle(reply === 'released' || this.#failures > 0 || performance.now() >= this.#expiresAt)
   }
 
-  onFailure(_failure: EngineFailure): void {
+  onFailure(): void {
     const now = performance.now()
     if (++this.#failures > 2) this.#settle(true)
     if (now < this.#expiresAt && this.#client.state !== 'closed') {
-      this.#retryAt = now + backoffMs(this.#failures)
-      this.#client.alarms.set(this, this.#retryAt, now)
+      // Ever more rarely, so that releases do not pile up in a long outage.
+      const delayMs = Math.max(backoffMs(this.#failures), (now - this.#patientUntil) / 2)
+      this.#retryDue = true
+      this.#client.alarms.set(this, now + delayMs, now)
     } else {
       this.#settle(true)
     }
   }
 
   onAlarm(): void {
-    if (this.#retryAt === Infinity) {
+    if (!this.#retryDue) {
       this.#settle(true)
       return
     }
-    this.#retryAt = Infinity
+    this.#retryDue = false
     if (this.#resolve) this.#client.alarms.set(this, this.#patientUntil, performance.now())
     this.#partition.send(this, this.#request)
   }

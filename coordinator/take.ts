@@ -21,7 +21,7 @@ export async function take(client: Client, attempt: Attempt, resources: string[]
         const waiter = new Waiter(client, attempt, sorted[attempt.holds.length], attempt.plan.request)
         const outcome = (await waiter.outcome) as Hold | Busy | 'moved'
         if (outcome === 'moved') continue
-        if (!(outcome instanceof Hold)) return await giveBack(attempt, outcome)
+        if (!(outcome instanceof Hold)) return await giveBack(attempt).then(() => outcome)
         attempt.holds.push(outcome)
       }
       const now = performance.now()
@@ -34,12 +34,12 @@ export async function take(client: Client, attempt: Attempt, resources: string[]
         resource: obstacle.resource,
         holder: { owner: obstacle.plan.owner, token: obstacle.token },
       }
-      await giveBack(attempt, busy)
+      await giveBack(attempt)
       if (performance.now() >= attempt.deadline) return busy
       await sleep(CLASH_RETRY_MS)
     }
   } catch (error) {
-    await giveBack(attempt, undefined)
+    await giveBack(attempt)
     throw error
   }
 }
@@ -62,11 +62,7 @@ async function takeFreePrefix(client: Client, attempt: Attempt, sorted: string[]
 }
 
 /** Swaps handed-off holds for new ones. In sorted order, so that the first resource decides a race. */
-export async function takeOver(
-  client: Client,
-  attempt: Attempt,
-  oldIds: Map<string, string>,
-): Promise<undefined> {
+export async function takeOver(client: Client, attempt: Attempt, oldIds: Map<string, string>): Promise<void> {
   try {
     for (const resource of [...oldIds.keys()].sort()) {
       attempt.check()
@@ -78,13 +74,12 @@ export async function takeOver(
       attempt.holds.push(outcome)
     }
   } catch (error) {
-    await giveBack(attempt, undefined)
+    await giveBack(attempt)
     throw error
   }
 }
 
-async function giveBack<T>(attempt: Attempt, result: T): Promise<T> {
+async function giveBack(attempt: Attempt): Promise<void> {
   const now = performance.now()
   await Promise.all(attempt.holds.splice(0).map((hold) => hold.release(now)))
-  return result
 }

@@ -1,6 +1,8 @@
 import type { Sleeper } from './alarms.ts'
 import type { Attempt, Wait } from './attempt.ts'
 import type { Client } from './client.ts'
+import type { Lease } from './lease.ts'
+import { onAbort } from './on-abort.ts'
 
 /** In arrival order. A wait that has ended leaves a gap. */
 interface Queue {
@@ -11,14 +13,16 @@ interface Queue {
 /** Nested calls that re-enter one scope take turns on each resource, so one fence is never in two hands. */
 export class Turns {
   readonly #client: Client
+  readonly #lease: Lease
   readonly #name: string
   /** A resource is here while its turn is taken, with those who wait for it. */
   readonly #queues = new Map<string, Queue>()
   #borrowers = 0
   #onIdle: (() => void) | undefined
 
-  constructor(client: Client) {
+  constructor(client: Client, lease: Lease) {
     this.#client = client
+    this.#lease = lease
     this.#name = `${client.id}.${client.parties.nextSerial()}`
   }
 
@@ -26,10 +30,14 @@ export class Turns {
     return `${this.#name} ${resource}`
   }
 
-  /** True once the caller has the turn, or false when its time is up. */
+  /** True once the caller has the turn, or false when its time is up. Rejects when the lease is lost. */
   take(resource: string, attempt: Attempt): true | Promise<boolean> {
     const queue = this.#queues.get(resource)
-    if (queue) return new TurnWait(this.#client, attempt, resource, this.nameOf(resource), queue).outcome
+    if (queue) {
+      const { signal } = this.#lease
+      const wait = new TurnWait(this.#client, attempt, resource, this.nameOf(resource), queue)
+      return wait.outcome.finally(onAbort(signal, () => wait.fail(signal.reason)))
+    }
     this.#queues.set(resource, { waits: [], served: 0 })
     return true
   }
@@ -84,6 +92,7 @@ class TurnWait implements Wait, Sleeper {
     const ending =
       <T>(finish: (value: T) => void) =>
       (value: T): void => {
+        if (!queue.waits[position]) return
         queue.waits[position] = undefined
         attempt.end(this)
         client.alarms.clear(this)

@@ -117,7 +117,7 @@ export class Waiter implements Operation, Party, Sleeper {
     this.#mayBeStored = true
     if (this.#ended) {
       this.#withdrawAgain()
-    } else if (reply.charCodeAt(0) <= 57) {
+    } else if (isGrant(reply)) {
       this.#onGrant(reply, sentAt)
     } else {
       this.#onRefusal(reply.split(' '))
@@ -218,6 +218,7 @@ export class Waiter implements Operation, Party, Sleeper {
 
   #leave(): void {
     if (this.#ended) return
+    // Until `#withdrawAgain`, so that `close()` waits for it.
     if (this.#asking) this.#client.pulse.enter()
     this.#end()
     this.#client.parties.delete(this)
@@ -243,6 +244,10 @@ export class Waiter implements Operation, Party, Sleeper {
     this.#client.alarms.clear(this)
     this.#client.pulse.leave()
   }
+}
+
+function isGrant(reply: string): boolean {
+  return reply[0] <= '9'
 }
 
 export function mismatch(resource: string, found: string, asked: string): InvalidArgumentError {

@@ -70,7 +70,7 @@ function fenceHeader(headers: HeaderSource): string | undefined {
 
 function fenceRequired(resources: readonly string[], readOnly: boolean): FenceRequiredError {
   const advice = readOnly
-    ? ". Reads are fenced too, so that no stale write can land between a holder's read and its write. To let browsing reads through, give the guard require: 'writes'"
+    ? ". Reads are fenced too, so that no stale write can land between a holder's read and its write. To let browsing reads through, set require: 'writes' (for the proxy, --require writes)"
     : ''
   return new FenceRequiredError(
     `Lock ${listOf(resources)} and send the lease's ${FENCE_HEADER} header${advice}`,

@@ -1,7 +1,9 @@
-import type { Cluster, Redis } from 'ioredis'
+import type { Redis } from 'ioredis'
 import { createCoordinator } from '../coordinator.ts'
-import { openConnection, toFailure } from '../engines/connection.ts'
-import { clusterOf, singlePrimary } from '../engines/topology.ts'
+import { nameOf } from '../engines/address.ts'
+import { Connections } from '../engines/connection.ts'
+import { toFailure } from '../engines/failure.ts'
+import { topologyOf } from '../engines/topology.ts'
 import { clientFor } from '../engines/url.ts'
 import {
   checkClock,
@@ -21,25 +23,23 @@ export interface Finding extends Verdict {
 /** Checks each primary that keeps locks. Rejects with an UnavailableError if one cannot be reached at all. */
 export async function examine(url: string, prefix: string): Promise<Finding[]> {
   await using locks = createCoordinator({ redis: url, prefix })
-  const client = clientFor(url)
-  const topology = client.isCluster
-    ? clusterOf(client as Cluster, prefix)
-    : singlePrimary(client as Redis, prefix)
+  const topology = topologyOf(clientFor(url), prefix)
   // The coordinator's kind of connection does not keep a process alive.
   const keepAlive = setInterval(() => {}, 1000)
   const findings: Finding[] = []
   try {
     const examined = new Set<string>()
-    const primaries = await Promise.all(topology.keys.map((key) => topology.locate(key)))
-    for (const [i, template] of primaries.entries()) {
-      const address = `${template.options.host}:${template.options.port}`
-      if (!examined.has(address)) findings.push(...(await examinePrimary(template, topology.keys[i], prefix)))
-      examined.add(address)
+    for (const key of topology.keys) {
+      const node = await topology.locate(key)
+      if (examined.has(nameOf(node))) continue
+      examined.add(nameOf(node))
+      findings.push(...(await new Connections().use(node, (redis) => examinePrimary(redis, key, prefix))))
     }
   } catch (error) {
     throw toFailure(error).forCaller()
   } finally {
     clearInterval(keepAlive)
+    topology.close()
   }
 
   // Reading the audit log runs the real script on every partition.
@@ -50,39 +50,28 @@ export async function examine(url: string, prefix: string): Promise<Finding[]> {
   return [...findings, { server: 'overall', check: 'script', ...script }]
 }
 
-async function examinePrimary(template: Redis, key: string, prefix: string): Promise<Finding[]> {
-  let cause: unknown
-  const redis = openConnection(template, (error) => {
-    cause ??= error
-  })
-  try {
-    await redis.connect()
-    const server = `${redis.stream.remoteAddress}:${redis.stream.remotePort}`
-    const text = await redis.info().catch(() => '')
-    const info = Object.fromEntries(text.split('\r\n').map((line) => line.split(':', 2)))
-    const unknown: Verdict = {
-      level: 'warn',
-      found: 'unknown, because INFO is denied',
-      advice: 'Allow +info.',
-    }
-    const verdicts: Record<string, Verdict> = {
-      version: text ? checkVersion(info) : unknown,
-      eviction: text ? checkEviction(info) : unknown,
-      replicas: text ? checkReplicas(info) : unknown,
-      clock: await checkClock(redis),
-      permissions: await checkPermissions(redis, key, prefix),
-    }
-    if (info.cluster_enabled === '1' && !key.endsWith('}')) {
-      verdicts.topology = {
-        level: 'fail',
-        found: 'one node of a Cluster',
-        advice: 'Use a redis+cluster:// URL.',
-      }
-    }
-    return Object.entries(verdicts).map(([check, verdict]) => ({ server, check, ...verdict }))
-  } catch (error) {
-    throw cause ?? error
-  } finally {
-    redis.disconnect()
+async function examinePrimary(redis: Redis, key: string, prefix: string): Promise<Finding[]> {
+  const server = `${redis.stream.remoteAddress}:${redis.stream.remotePort}`
+  const text = await redis.info().catch(() => '')
+  const info = Object.fromEntries(text.split('\r\n').map((line) => line.split(':', 2)))
+  const unknown: Verdict = {
+    level: 'warn',
+    found: 'unknown, because INFO is denied',
+    advice: 'Allow +info.',
   }
+  const verdicts: Record<string, Verdict> = {
+    version: text ? checkVersion(info) : unknown,
+    eviction: text ? checkEviction(info) : unknown,
+    replicas: text ? checkReplicas(info) : unknown,
+    clock: await checkClock(redis),
+    permissions: await checkPermissions(redis, key, prefix),
+  }
+  if (info.cluster_enabled === '1' && !key.endsWith('}')) {
+    verdicts.topology = {
+      level: 'fail',
+      found: 'one node of a Cluster',
+      advice: 'Use a redis+cluster:// URL.',
+    }
+  }
+  return Object.entries(verdicts).map(([check, verdict]) => ({ server, check, ...verdict }))
 }

@@ -1,7 +1,7 @@
 import { randomInt } from 'node:crypto'
-import { type Cluster, Command, type Redis, type RedisOptions } from 'ioredis'
+import { type Cluster, Command, type RedisOptions } from 'ioredis'
 import { nameOf, translate } from './address.ts'
-import { Connections, templateFor } from './connection.ts'
+import { Connections } from './connection.ts'
 import { firstAnswer } from './failure.ts'
 import type { Topology } from './topology.ts'
 
@@ -42,14 +42,14 @@ export class ClusterTopology implements Topology {
     this.keys = TAGS.map((tag) => `${key}:{${tag}}`)
   }
 
-  async locate(key: string): Promise<Redis> {
+  async locate(key: string): Promise<RedisOptions> {
     this.#lookup ??= this.#lookUp().finally(() => {
       this.#lookup = undefined
     })
     const slot = new Command('get', [key]).getSlot() as number
     const range = (await this.#lookup).find(({ from, to }) => from <= slot && slot <= to)
     if (!range) throw new Error(`no node of the Cluster serves slot ${slot}`)
-    return templateFor(range.nodes[0])
+    return range.nodes[0]
   }
 
   /** A node that announces no host is reached at the same one as `from`. A startup node keeps its own settings. */

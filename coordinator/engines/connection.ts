@@ -3,8 +3,6 @@ import { Redis, type RedisOptions } from 'ioredis'
 import { EngineFailure } from './engine.ts'
 import { toFailure } from './failure.ts'
 
-export { toFailure }
-
 type OnBroken = (failure: EngineFailure) => void
 
 export const CLOSED: EngineFailure = new EngineFailure('The coordinator is closed', false)
@@ -46,20 +44,12 @@ const SINGLE_USE = {
   disconnectTimeout: 0,
 } satisfies RedisOptions
 
-/** A client that only holds a node's settings, and never connects. */
-export function templateFor(node: RedisOptions): Redis {
+/** The caller connects it. `onBroken` gets the cause first, where ioredis's commands say only "closed". */
+function openConnection(node: RedisOptions, onBroken: OnBroken): Redis {
   // Node names the host to a TLS server only when told to, and shared hosts route by that name.
   const servername = isIP(node.host ?? '') ? undefined : node.host
-  return new Redis({
-    ...node,
-    ...SINGLE_USE,
-    tls: node.tls ? { servername, ...(node.tls as object) } : undefined,
-  })
-}
-
-/** The caller connects it. `onBroken` gets the cause first, where ioredis's commands say only "closed". */
-export function openConnection(template: Pick<Redis, 'options'>, onBroken: OnBroken): Redis {
-  const connection = templateFor(template.options)
+  const tls = node.tls ? { servername, ...(node.tls as object) } : undefined
+  const connection = new Redis({ ...node, ...SINGLE_USE, tls })
   const watch = watchForSilence(connection)
   connection.on('error', (error) => onBroken(toFailure(error)))
   // ioredis makes the socket a few ticks later.
@@ -82,7 +72,7 @@ export class Connections {
 
   create(node: RedisOptions, onBroken: OnBroken): Redis {
     if (this.#closed) throw CLOSED
-    const connection = openConnection({ options: node }, onBroken)
+    const connection = openConnection(node, onBroken)
     this.#open.add(connection)
     return connection.on('end', () => this.#open.delete(connection))
   }

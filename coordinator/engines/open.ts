@@ -3,7 +3,7 @@ import { InvalidArgumentError } from '../../protocol/errors.ts'
 import { EmbeddedRedis, processRedis } from './embedded.ts'
 import type { Engine, EngineOwner } from './engine.ts'
 import { RedisEngine } from './redis.ts'
-import { clusterOf, singlePrimary } from './topology.ts'
+import { topologyOf } from './topology.ts'
 import { clientFor } from './url.ts'
 
 export function openEngine(redis: unknown, owner: EngineOwner, replicas: number | undefined): Engine {
@@ -20,8 +20,5 @@ export function openEngine(redis: unknown, owner: EngineOwner, replicas: number 
       `redis must be an ioredis Redis or Cluster, a URL, or 'embedded', but ${got}`,
     )
   }
-  const topology = client.isCluster
-    ? clusterOf(target as Cluster, owner.prefix)
-    : singlePrimary(target as Redis, owner.prefix)
-  return new RedisEngine(topology, owner, replicas)
+  return new RedisEngine(topologyOf(target as Redis | Cluster, owner.prefix), owner, replicas)
 }

@@ -104,8 +104,7 @@ export class RedisEngine implements Engine {
 
   async #findRoute(partition: number): Promise<Primary> {
     const key = this.#topology.keys[partition]
-    const { options } = await this.#topology.locate(key)
-    const primary = await this.#connect({ ...options }, key)
+    const primary = await this.#connect(await this.#topology.locate(key), key)
     primary.replicas.expected ||= this.#routes[partition]?.replicas.expected ?? false
     this.#routes[partition] = primary
     return primary

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Redis, RedisOptions } from 'ioredis'
 import { type Address, nameOf, translate } from './address.ts'
-import { Connections, fieldsOf, templateFor } from './connection.ts'
+import { Connections, fieldsOf } from './connection.ts'
 import { EngineFailure } from './engine.ts'
 import { firstAnswer, ifDenied } from './failure.ts'
 import type { Topology } from './topology.ts'
@@ -42,9 +42,9 @@ export class SentinelTopology implements Topology {
     this.keys = [key]
   }
 
-  async locate(): Promise<Redis> {
+  async locate(): Promise<RedisOptions> {
     const found = this.#announced() ?? (await this.#lookUp())
-    return templateFor(this.#settings(this.#announced() ?? found))
+    return this.#settings(this.#announced() ?? found)
   }
 
   #announced(): Address | undefined {

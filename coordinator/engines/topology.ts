@@ -7,8 +7,8 @@ export interface Topology {
   /** What the primaries must say that they are. */
   readonly mode: 'standalone' | 'cluster'
   readonly keys: readonly string[]
-  /** A client with the address of the key's primary, to copy settings from. It is never used itself. */
-  locate(key: string): Promise<Redis>
+  /** The address and settings of the key's primary. */
+  locate(key: string): Promise<RedisOptions>
   /** Cluster: the node that `from` named in a redirection. */
   redirect?(from: RedisOptions, host: string, port: number): RedisOptions
   /** Sentinel: set by the engine, and called when another node takes over. */
@@ -16,17 +16,10 @@ export interface Topology {
   close(): void
 }
 
-function keyOf(client: Redis | Cluster, prefix: string): string {
-  return `${client.options.keyPrefix ?? ''}${prefix}:locks`
-}
-
-/** One primary, at a fixed address or found through Sentinel. */
-export function singlePrimary(client: Redis, prefix: string): Topology {
-  const key = keyOf(client, prefix)
-  if (client.options.sentinels && !client.options.Connector) return new SentinelTopology(client, key)
-  return { mode: 'standalone', keys: [key], locate: async () => client, close() {} }
-}
-
-export function clusterOf(client: Cluster, prefix: string): Topology {
-  return new ClusterTopology(client, keyOf(client, prefix))
+export function topologyOf(client: Redis | Cluster, prefix: string): Topology {
+  const key = `${client.options.keyPrefix ?? ''}${prefix}:locks`
+  if (client.isCluster) return new ClusterTopology(client as Cluster, key)
+  const { options } = client as Redis
+  if (options.sentinels && !options.Connector) return new SentinelTopology(client as Redis, key)
+  return { mode: 'standalone', keys: [key], locate: async () => options, close() {} }
 }

@@ -47,21 +47,25 @@ local function encode(entry)
     .. entry.since .. ' ' .. entry.terms.text
 end
 
+local function isLock(field)
+  return sub(field, 1, 2) == 'r:'
+end
+
 local function isHeader(text)
-  return string.byte(text) == 42
+  return sub(text, 1, 1) == '*'
 end
 
 -- `text` is what the field holds now.
 local function decode(field, text)
   local lock = {
-    field = field, name = sub(field, 3), entries = {}, touched = {}, listed = false, unsaved = changes[field],
+    field = field, name = sub(field, 3), entries = {}, touched = {}, wasListed = false, unsaved = changes[field],
     first = NONE, firstWaiter = NONE, last = NONE, holders = 0, waiters = 0, kind = NONE, due = 0,
   }
   if text and isHeader(text) then
     local holders, waiters, due
     lock.first, lock.firstWaiter, lock.last, holders, waiters, lock.kind, due =
       match(text, '^%* ([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+)')
-    lock.holders, lock.waiters, lock.due, lock.listed = holders + 0, waiters + 0, due + 0, true
+    lock.holders, lock.waiters, lock.due, lock.wasListed = holders + 0, waiters + 0, due + 0, true
   elseif text then
     local entry = newEntry(NONE, NONE, match(text, ENTRY))
     lock.entries[entry.id] = entry
@@ -77,7 +81,7 @@ end
 -- The entry with this id, or false.
 local function read(lock, id)
   if lock.entries[id] == nil then
-    local text = lock.listed and id ~= NONE and get(entryField(lock, id))
+    local text = lock.wasListed and id ~= NONE and get(entryField(lock, id))
     lock.entries[id] = text and newEntry(match(text, LINKED_ENTRY))
   end
   return lock.entries[id]
@@ -109,16 +113,21 @@ local function save(lock)
   if next(lock.touched) == nil then return put(lock.field, lock.unsaved) end
   local lone = lock.holders == 1 and lock.waiters == 0 and read(lock, lock.first)
   local listed = not lone and lock.first ~= NONE
-  if lock.first ~= NONE and listed ~= lock.listed then lock.touched[lock.first] = true end
+  if lock.first ~= NONE and listed ~= lock.wasListed then lock.touched[lock.first] = true end
 
   for id in pairs(lock.touched) do
     local entry = listed and lock.entries[id]
-    if entry or lock.listed then
+    if entry or lock.wasListed then
       put(entryField(lock, id), entry and entry.previous .. ' ' .. entry.next .. ' ' .. encode(entry))
     end
   end
-  put(lock.field, lone and encode(lone) or listed and format('* %s %s %s %d %d %s %s',
-    lock.first, lock.firstWaiter, lock.last, lock.holders, lock.waiters, lock.kind, digits(lock.due)))
+  if listed then
+    local counts = format('%d %d', lock.holders, lock.waiters)
+    local header = { '*', lock.first, lock.firstWaiter, lock.last, counts, lock.kind, digits(lock.due) }
+    put(lock.field, table.concat(header, ' '))
+  else
+    put(lock.field, lone and encode(lone))
+  end
 end
 
 -- A lock stays open for the rest of the batch, so a busy one is read and written once. Meanwhile its field

@@ -40,7 +40,7 @@ end
 function verbs.list(_, _, cursor)
   local parts = { '', nowText }
   parts[1] = scan(cursor, PAGE, function(field, text)
-    if string.byte(field) ~= 114 then return end -- "r"
+    if not isLock(field) then return end
     parts[#parts + 1] = isHeader(text) and describe(decode(field, text), SHOWN_IN_LIST)
       or sub(field, 3) .. ' 1 0,' .. text
   end)
@@ -87,9 +87,10 @@ local function sweep()
   local found = false
   callerId, callerOwner = nil, nil
   local cursor = scan(get('cursor') or '0', PAGE / 4, function(field, text)
+    if field == 'waits' then return verbs.post(nil, NONE, '') end
     local name, id = match(field, '^e:([^ ]+) ([^ ]+)$')
     local deadline = name and match(text, '^[^ ]+ [^ ]+ [^ ]+ [^ ]+ (%d+)')
-    if not name and string.byte(field) == 114 and not isHeader(text) then
+    if not name and isLock(field) and not isHeader(text) then
       name, id, deadline = sub(field, 3), match(text, '^([^ ]+) [^ ]+ (%d+)')
     end
     if not name or deadline + 0 > now then return end

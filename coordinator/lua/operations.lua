@@ -51,7 +51,7 @@ function verbs.acquire(lock, id, words)
   if budget <= 0 then return 'again' end
   -- The first in line comes back when the hold in its way runs out.
   local due = isSemaphore(lock.kind) and lock.due or read(lock, lock.first).deadline
-  local pollMs = lock.firstWaiter == id and math.min(POLL_MS, due - now) or POLL_MS
+  local pollMs = lock.firstWaiter == id and math.max(0, math.min(POLL_MS, due - now)) or POLL_MS
   return format('queued %d %d %s', pollMs, lock.waiters, describeHolder(lock))
 end
 

@@ -1,7 +1,7 @@
 import { describe, expect } from 'vitest'
 import { stop, until } from '../support/processes.ts'
 import { test } from './fixture.ts'
-import { queued } from './helpers.ts'
+import { queued, times } from './helpers.ts'
 
 const held = (locks, resource) => until('the hold', () => locks.inspect(resource))
 
@@ -18,6 +18,38 @@ describe.concurrent('other processes', () => {
       expect((await locks.acquire('r', { waitMs: 5000 })).token).toBeGreaterThan(holder.token)
     })
   }
+
+  test('a semaphore whose holder and first waiter crashed serves the next', async ({ open, spawn }) => {
+    const locks = open({ permits: 1 })
+    // Enough other locks that the sweep does not come upon this one.
+    await Promise.all(times(3000, (i) => locks.acquire(`other${i}`)))
+    const child = spawn("await locks.acquire('r', { ttlMs: 500 }); await locks.acquire('r')", { permits: 1 })
+    await queued(locks, 'r', 1)
+    await stop(child)
+    expect(await locks.tryAcquire('r', { waitMs: 6000 })).not.toBeNull()
+  })
+
+  test('nested waits that block nobody are not posted in full, and a dead post is swept', async ({
+    open,
+    spawn,
+    redis,
+    prefix,
+  }) => {
+    const locks = open()
+    const board = () => redis.call('hget', `${prefix}:locks`, 'waits')
+    await locks.acquire('hot')
+    const child = spawn(
+      "for (let i = 0; i < 300; i++) locks.withLock('order' + i, () => locks.acquire('hot'))",
+    )
+    expect((await until('its post', board)).length).toBeLessThan(100)
+    await stop(child)
+    await until('the sweep', () =>
+      locks
+        .inspect('hot')
+        .then(board)
+        .then((text) => text === null),
+    )
+  })
 
   test('a crashed holder is freed at its TTL, and an ephemeral one in three seconds', async ({
     open,
@@ -61,15 +93,20 @@ describe.concurrent('other processes', () => {
     expect(children.map((child) => child.output.trim()).sort()).toEqual(['DEADLOCK', 'served', 'served'])
   })
 
-  test("a frozen process's last post is no evidence of a cycle", async ({ open, spawn, redis, prefix }) => {
+  test("a frozen process's last post is no evidence of a cycle", async ({ open, redis, prefix }) => {
     const locks = open()
-    const outcome = await locks.withLock('a', async () => {
-      const child = spawn("await locks.withLock('b', () => locks.acquire('a'))")
-      await until('its post', () => redis.call('hget', `${prefix}:locks`, 'waits'))
-      child.kill('SIGSTOP')
-      return locks.acquire('b', { waitMs: 1500 }).catch((error) => error.code)
-    })
-    expect(outcome).toBe('LOCK_TIMEOUT')
+    await locks.acquire('b')
+    const wait = { id: 'frozen.1', since: 1, owner: 'frozen', wants: 'r a', holds: [['r b', 'frozen.0']] }
+    const post = `${Date.now() + 60_000} frozen ${JSON.stringify({ wants: ['r a'], waits: [wait] })}`
+    await redis.call('hset', `${prefix}:locks`, 'waits', post)
+    const nested = locks.withLock('a', () => locks.acquire('b', { waitMs: 1500 }))
+    await expect(nested).rejects.toMatchObject({ code: 'LOCK_TIMEOUT' })
+
+    // The same post, renewed, is.
+    const again = locks.withLock('a', () => locks.acquire('b')).catch((error) => error.code)
+    const renew = () =>
+      redis.call('hset', `${prefix}:locks`, 'waits', post.replace(/^\d+/, Date.now() + 60_000))
+    expect(await until('a verdict', () => Promise.race([again, renew().then(() => false)]))).toBe('DEADLOCK')
   })
 
   for (const hours of [1, -1]) {

@@ -1,5 +1,4 @@
-import { rmSync } from 'node:fs'
-import { freePort, scratchFolder, start, stop, until } from './processes.ts'
+import { freePort, launch, scratchFolder, start, stop, until } from './processes.ts'
 import { program } from './programs.ts'
 
 /** A real etcd of one member on free loopback ports. `args` are extra settings. */
@@ -30,15 +29,6 @@ export async function startEtcd(args = []) {
     },
     /** Kills it. A later `start()` finds its keys and its revision. */
     kill: () => stop(server.child),
-    async restart() {
-      await server.kill()
-      await server.start()
-    },
-    async stop() {
-      await server.kill()
-      rmSync(folder, { recursive: true, force: true })
-    },
   }
-  await server.start()
-  return server
+  return launch(server)
 }

@@ -1,9 +1,8 @@
 import { execFileSync } from 'node:child_process'
-import { rmSync } from 'node:fs'
 import { userInfo } from 'node:os'
 import { join } from 'node:path'
 import mysql from 'mysql2/promise'
-import { freePort, scratchFolder, start, stop, until } from './processes.ts'
+import { freePort, launch, scratchFolder, start, stop, until } from './processes.ts'
 import { program } from './programs.ts'
 
 /** A real MariaDB on a free loopback port, with an empty database `test`. `args` are extra settings. */
@@ -40,15 +39,6 @@ export async function startMariadb(args = []) {
     },
     /** Kills it. A later `start()` recovers what was committed. */
     kill: () => stop(server.child),
-    async restart() {
-      await server.kill()
-      await server.start()
-    },
-    async stop() {
-      await server.kill()
-      rmSync(folder, { recursive: true, force: true })
-    },
   }
-  await server.start()
-  return server
+  return launch(server)
 }

@@ -1,8 +1,8 @@
 import { execFileSync } from 'node:child_process'
-import { chownSync, rmSync } from 'node:fs'
+import { chownSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import pg from 'pg'
-import { freePort, scratchFolder, start, stop, until } from './processes.ts'
+import { freePort, launch, scratchFolder, start, stop, until } from './processes.ts'
 import { program } from './programs.ts'
 
 /** PostgreSQL refuses to run as root. */
@@ -52,15 +52,6 @@ export async function startPostgres(settings = []) {
     },
     /** Stops it as a crash would, backends and all. A later `start()` recovers what was committed. */
     kill: () => stop(server.child, 'SIGQUIT'),
-    async restart() {
-      await server.kill()
-      await server.start()
-    },
-    async stop() {
-      await server.kill()
-      rmSync(folder, { recursive: true, force: true })
-    },
   }
-  await server.start()
-  return server
+  return launch(server)
 }

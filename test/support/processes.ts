@@ -66,3 +66,18 @@ export async function until(what, probe, timeoutMs = 30_000) {
   }
   throw new Error(`Gave up waiting for ${what}`, { cause })
 }
+
+/** Starts a server that has `start`, `kill` and a `folder`, and gives it `restart` and `stop`. */
+export async function launch(server) {
+  await server.start()
+  return Object.assign(server, {
+    async restart() {
+      await server.kill()
+      await server.start()
+    },
+    async stop() {
+      await server.kill()
+      rmSync(server.folder, { recursive: true, force: true })
+    },
+  })
+}

@@ -1,6 +1,5 @@
-import { rmSync } from 'node:fs'
 import { Redis } from 'ioredis'
-import { freePort, scratchFolder, start, stop, until } from './processes.ts'
+import { freePort, launch, scratchFolder, start, stop, until } from './processes.ts'
 import { program } from './programs.ts'
 
 /** A real Redis on a free loopback port. `args` are extra settings, `env` extra variables. */
@@ -30,15 +29,6 @@ export async function startRedis(args = [], env = {}) {
     },
     /** Kills it. A later `start()` finds it empty, unless a snapshot was saved. */
     kill: () => stop(server.child),
-    async restart() {
-      await server.kill()
-      await server.start()
-    },
-    async stop() {
-      await server.kill()
-      rmSync(folder, { recursive: true, force: true })
-    },
   }
-  await server.start()
-  return server
+  return launch(server)
 }

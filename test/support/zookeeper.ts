@@ -1,8 +1,8 @@
-import { rmSync, writeFileSync } from 'node:fs'
+import { writeFileSync } from 'node:fs'
 import { connect } from 'node:net'
 import { join } from 'node:path'
 import { text } from 'node:stream/consumers'
-import { freePort, scratchFolder, start, stop, until } from './processes.ts'
+import { freePort, launch, scratchFolder, start, stop, until } from './processes.ts'
 import { program } from './programs.ts'
 
 /** A real standalone ZooKeeper on a free loopback port. `settings` are extra lines of zoo.cfg. */
@@ -37,15 +37,6 @@ export async function startZookeeper(settings = []) {
     },
     /** Kills it. A later `start()` finds its nodes and their sequence numbers. */
     kill: () => stop(server.child),
-    async restart() {
-      await server.kill()
-      await server.start()
-    },
-    async stop() {
-      await server.kill()
-      rmSync(folder, { recursive: true, force: true })
-    },
   }
-  await server.start()
-  return server
+  return launch(server)
 }

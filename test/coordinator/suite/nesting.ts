@@ -104,6 +104,19 @@ export function nesting(test) {
     ])
   })
 
+  test('a loss ends the wait for a turn', async ({ open }) => {
+    const locks = open({ waitMs: Infinity })
+    const work = async (lease) => {
+      const finish = gate()
+      const hung = failureOf(locks.withLock('r', () => finish))
+      const waiting = failureOf(locks.withLock('r', () => {}))
+      await locks.revoke('r', { token: lease.token, reason: 'test' })
+      const { reason } = await waiting
+      return finish.open() ?? hung.then(() => reason)
+    }
+    expect((await failureOf(locks.withLock('r', work))).result).toBe('revoked')
+  })
+
   test('a refusal loses the lease that met it, and not those around it', async ({ open }) => {
     const locks = open()
     const refused = () => locks.withLock('b', () => Promise.reject(new StaleTokenError('stale', 1)))
