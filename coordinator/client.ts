@@ -12,7 +12,7 @@ import { Flusher } from './flusher.ts'
 import { Metrics } from './metrics.ts'
 import { Nesting } from './nesting.ts'
 import type { CoordinatorOptions } from './options.ts'
-import { Parties } from './parties.ts'
+import { Parties, type Party } from './parties.ts'
 import { Partition, type PartitionOwner } from './partition.ts'
 import { Pulse } from './pulse.ts'
 
@@ -103,9 +103,15 @@ export class Client implements EngineOwner, PartitionOwner {
     process.nextTick(() => this.nesting.outside(() => this.#emit(name, ...args)))
   }
 
+  partyAt(address: string): Party | undefined {
+    return address.startsWith(this.id)
+      ? this.parties.get(Number(address.slice(this.id.length + 1)))
+      : undefined
+  }
+
   onNotice(notice: string): void {
     const space = notice.indexOf(' ')
-    this.parties.get(Number(notice.slice(this.id.length + 1, space)))?.onNotice(notice.slice(space + 1))
+    this.partyAt(notice.slice(0, space))?.onNotice(notice.slice(space + 1))
   }
 
   onResubscribed(): void {

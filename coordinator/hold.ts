@@ -24,6 +24,7 @@ interface Grant extends Place {
   readonly resource: string
   readonly serial: number
   readonly via: string
+  successor: Party['successor']
 }
 
 /** An alarm that comes early by this share of the TTL renews all the same, with the others of its bucket. */
@@ -48,6 +49,7 @@ export class Hold implements Grant, Operation, Party, Sleeper {
   loss: LeaseLostError | undefined
   /** Released or handed off. */
   ended = false
+  successor: Party['successor']
   bucket: Sleeper[] | undefined
   place = 0
   readonly #client: Client
@@ -66,6 +68,8 @@ export class Hold implements Grant, Operation, Party, Sleeper {
     this.id = grant.id
     this.serial = grant.serial
     this.via = grant.via
+    this.successor = grant.successor
+    grant.successor = undefined
     this.partition = grant.partition
     this.plan = plan
     this.token = token
@@ -216,6 +220,9 @@ export class Hold implements Grant, Operation, Party, Sleeper {
     this.end()
     // A bare "release" takes the script's shortcut, which neither audits an expiry nor takes in a guard's mark.
     const request = this.loss || this.via !== '-' ? `release ${this.via}` : 'release'
-    return new Release(this.#client, this, request, this.#validUntil, now).wasHeld
+    const { wasHeld } = new Release(this.#client, this, request, this.#validUntil, now)
+    this.successor?.askIfIdle()
+    this.successor = undefined
+    return wasHeld
   }
 }

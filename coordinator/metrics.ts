@@ -1,11 +1,11 @@
-import { Counter, Gauge, Histogram, type Registry } from 'prom-client'
+import { Counter, Gauge, type Registry } from 'prom-client'
 import type { Client } from './client.ts'
 import type { LeaseLostError } from './errors.ts'
+import { Timings } from './timings.ts'
 
 const MAX_GROUPS = 20
 /** A shorter gap is ordinary load. */
 const PAUSE_MS = 250
-const SECONDS = [0.001, 0.005, 0.025, 0.1, 0.5, 2, 10, 20, 60, 600]
 const OUTCOMES =
   'acquired busy lock_timeout aborted deadlock queue_full unavailable closed invalid_argument lease_lost'
 const REASONS = 'expired unreachable paused hold-limit revoked refused unknown-write closed'
@@ -15,11 +15,11 @@ type Event = keyof ReturnType<typeof register>['events']
 /** The series of one registry, which any number of coordinators share. */
 function register(registry: Registry) {
   const clients = new Set<Client>()
+  /** Each group, and its grants since the last scrape. */
+  const acquired = new Map<string, { count: number }>()
   const named = (name: string, help: string) => ({ name: `fencepost_${name}`, help, registers: [registry] })
   const counter = (name: string, help: string, ...labelNames: string[]): Counter =>
     new Counter({ ...named(`${name}_total`, help), labelNames })
-  const histogram = (name: string, help: string): Histogram =>
-    new Histogram({ ...named(`${name}_seconds`, help), labelNames: ['group'], buckets: SECONDS })
   const gauge = (name: string, help: string, read: (client: Client) => number): Gauge =>
     new Gauge({
       ...named(name, help),
@@ -52,10 +52,19 @@ function register(registry: Registry) {
     clients,
     events,
     losses,
-    groups: new Set<string>(),
-    acquisitions: counter('acquisitions', 'Calls that acquire, by outcome.', 'outcome', 'group'),
-    wait: histogram('wait', 'Time from asking for a lock to getting it.'),
-    hold: histogram('hold', 'Time from getting a lock to releasing it.'),
+    acquired,
+    acquisitions: new Counter({
+      ...named('acquisitions_total', 'Calls that acquire, by outcome.'),
+      labelNames: ['outcome', 'group'],
+      collect() {
+        for (const [group, tally] of acquired) {
+          this.inc({ outcome: 'acquired', group }, tally.count)
+          tally.count = 0
+        }
+      },
+    }),
+    wait: new Timings(registry, 'fencepost_wait_seconds', 'Time from asking for a lock to getting it.'),
+    hold: new Timings(registry, 'fencepost_hold_seconds', 'Time from getting a lock to releasing it.'),
   }
 }
 
@@ -74,11 +83,11 @@ export class Metrics {
     this.#series.clients.add(client)
     this.#client = client
     this.#groupOf = groupOf
-    if (!groupOf) this.#admit('all')
+    this.#admit(groupOf ? 'other' : 'all')
   }
 
   #admit(group: string): void {
-    this.#series.groups.add(group)
+    if (!this.#series.acquired.has(group)) this.#series.acquired.set(group, { count: 0 })
     for (const outcome of OUTCOMES.split(' ')) this.#series.acquisitions.inc({ outcome, group }, 0)
   }
 
@@ -90,8 +99,8 @@ export class Metrics {
     } catch {
       // A broken label must not cost a lock.
     }
-    const { groups } = this.#series
-    if (!groups.has(group) && groups.size < MAX_GROUPS) this.#admit(group)
+    const groups = this.#series.acquired
+    if (!groups.has(group) && groups.size <= MAX_GROUPS) this.#admit(group)
     return groups.has(group) ? group : 'other'
   }
 
@@ -101,8 +110,9 @@ export class Metrics {
 
   acquired(resource: string, waitedMs: number): void {
     const group = this.#group(resource)
-    this.#series.acquisitions.inc({ outcome: 'acquired', group })
-    this.#series.wait.observe({ group }, waitedMs / 1000)
+    const tally = this.#series.acquired.get(group) as { count: number }
+    tally.count++
+    this.#series.wait.observe(group, waitedMs / 1000)
   }
 
   notAcquired(resource: string, outcome: string): void {
@@ -111,7 +121,7 @@ export class Metrics {
   }
 
   held(resource: string, heldMs: number): void {
-    this.#series.hold.observe({ group: this.#group(resource) }, heldMs / 1000)
+    this.#series.hold.observe(this.#group(resource), heldMs / 1000)
   }
 
   lost({ reason }: LeaseLostError): void {

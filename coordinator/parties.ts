@@ -2,6 +2,11 @@
 export interface Party {
   readonly serial: number
   readonly isHolder: boolean
+  /**
+   * The waiter right behind it, if that is this coordinator's too. It asks in the same batch as the release, so
+   * that hand-off takes one round trip and no notice.
+   */
+  successor: { askIfIdle(): void } | undefined
   /** "ready", "expired" or "revoked <by> <reason>"; or "missed", when one of those may have been. */
   onNotice(notice: string): void
   onClose(): void

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { isPlausible } from '../protocol/token.ts'
-import { backoffMs, type Engine, type EngineFailure } from './engines/engine.ts'
+import { backoffMs, type Engine, type EngineFailure, headOf } from './engines/engine.ts'
 import type { Flusher } from './flusher.ts'
 
 /** One operation for the lock script. lua/operations.lua lists the requests and replies. */
@@ -115,17 +115,17 @@ export class Partition {
 
     let fields = ''
     let ids = ''
-    let words = ''
+    let verbs = ''
     for (let i = 0; i < count; i++) {
       fields += `${operations[i].field}\0`
       ids += `${operations[i].id}\0`
-      words += i > 0 && requests[i] === requests[i - 1] ? '\0' : `${requests[i]}\0`
+      verbs += i > 0 && requests[i] === requests[i - 1] ? '\0' : `${requests[i]}\0`
     }
-    const args = [`${this.highestToken}`, `${Date.now()}`, `${count}`, fields + ids + words]
+    const words = headOf(this.highestToken, count) + fields + ids + verbs
 
     const sentAt = performance.now()
     this.#owner.flusher.inFlight++
-    this.engine.run(this.index, args, lane === 1).then(
+    this.engine.run(this.index, words, lane === 1).then(
       (reply) => {
         this.#owner.flusher.inFlight--
         this.failures = 0

@@ -42,6 +42,7 @@ export class Waiter implements Operation, Party, Sleeper {
   /** Where the script sends notices, if that is not the lease id. */
   readonly via: string
   readonly partition: Partition
+  successor: Party['successor']
   bucket: Sleeper[] | undefined
   place = 0
   readonly #client: Client
@@ -153,17 +154,19 @@ export class Waiter implements Operation, Party, Sleeper {
     this.#mayBeStored = word === 'queued' || word === 'again'
 
     if (word === 'again' || (word === 'queued' && this.#noticed)) this.#ask(now)
-    else if (word === 'queued') this.#onQueued(Number(rest[0]), Number(rest[1]), now)
+    else if (word === 'queued') this.#onQueued(rest, now)
     else if (word === 'gone') this.#giveUp(word)
     else if (word === 'mismatch') this.fail(mismatch(resource, rest[0], kind))
     else if (this.#request.startsWith('acquire 0 ')) this.#giveUp(this.#busy as Busy)
     else this.fail(new QueueFullError(`"${resource}" has ${maxWaiters} waiters already (maxWaiters)`))
   }
 
-  #onQueued(pollMs: number, waiters: number, now: number): void {
-    const deafPollMs = this.partition.engine.deaf ? Math.max(DEAF_POLL_MS, waiters) : Infinity
+  #onQueued([pollMs, waiters, previous]: string[], now: number): void {
+    const deafPollMs = this.partition.engine.deaf ? Math.max(DEAF_POLL_MS, Number(waiters)) : Infinity
     this.#attempt.stall()
-    this.#sleepUntil(now + Math.min(pollMs, deafPollMs), now)
+    const ahead = this.#client.partyAt(previous)
+    if (ahead) ahead.successor = this
+    this.#sleepUntil(now + Math.min(Number(pollMs), deafPollMs), now)
   }
 
   onFailure(failure: EngineFailure): void {
@@ -198,8 +201,12 @@ export class Waiter implements Operation, Party, Sleeper {
   }
 
   onNotice(): void {
-    if (this.#asking) this.#noticed = true
-    else this.#ask(performance.now())
+    this.#noticed = true
+    this.askIfIdle()
+  }
+
+  askIfIdle(): void {
+    if (!this.#asking && !this.#ended) this.#ask(performance.now())
   }
 
   onClose(): void {

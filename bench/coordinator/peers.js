@@ -28,6 +28,8 @@ const ROWS = {
   512: { title: '512 callers, distinct names', callers: 512 },
   1: { title: 'One caller', callers: 1 },
   hot: { title: 'One hot name, 4 processes x 8 callers, 1 ms of work', ...HOT },
+  // Callers that start together stay together in a fair queue, and a hand-off within a process is cheaper.
+  shuffled: { title: 'The hot name, the processes interleaved in the queue', ...HOT, staggered: true },
   pausing: { title: 'The hot name, callers pausing 20 ms between turns', ...HOT, thinkMs: 20 },
   eager: { title: 'The hot name, peers retrying every 1 ms', ...HOT, retryMs: 1 },
   cluster: {

@@ -25,6 +25,7 @@ async function onDistinctNames(result) {
 
 /** A wait that outlasts the run still counts, or a starved caller would vanish from the figures. */
 async function onHotName(result) {
+  if (job.staggered) await sleep(Math.random() * 50)
   while (performance.now() < result.endsAt) {
     const askedAt = performance.now()
     await withLock('hot', () => {

@@ -1,7 +1,7 @@
 import { batch, embedded } from '../lua/scripts.generated.ts'
-import { type Engine, EngineFailure, type EngineOwner } from './engine.ts'
+import { type Engine, EngineFailure, type EngineOwner, headOf } from './engine.ts'
 
-type Script = (key: string, lines: string, microseconds: string) => string
+type Script = (key: string, words: string, microseconds: string) => string
 
 async function loadScript(): Promise<Script> {
   try {
@@ -32,19 +32,18 @@ export class EmbeddedRedis {
       deaf: false,
       awaitsReplicas: () => false,
       missesReplica: () => false,
-      run: (_partition, args) => this.#run(owner.prefix, args, true),
+      run: (_partition, words) => this.#run(owner.prefix, words, true),
       close: () => this.#owners.delete(owner.id),
     }
   }
 
   /** For tests: one operation from outside any coordinator, which works during an outage too. */
   async perform(key: string, field: string, request: string): Promise<string> {
-    return (await this.#run(key, ['0', String(Date.now()), '1', `${field}\0-\0${request}\0`], false)).split(
-      '\n',
-    )[1]
+    const reply = await this.#run(key, `${headOf(0, 1)}${field}\0-\0${request}\0`, false)
+    return reply.split('\n')[1]
   }
 
-  async #run(key: string, args: string[], mayFail: boolean): Promise<string> {
+  async #run(key: string, words: string, mayFail: boolean): Promise<string> {
     this.#script ??= loadScript()
     const script = await this.#script
     // A reply takes a turn of the event loop, as Redis's does. Otherwise a busy caller would starve all timers.
@@ -54,7 +53,7 @@ export class EmbeddedRedis {
     const time = String((Date.now() + this.clockOffsetMs) * 1000)
     let output: string
     try {
-      output = script(key, args.join('\n').replaceAll('\0', '\t'), time)
+      output = script(key, words.replaceAll('\0', '\t'), time)
     } catch (cause) {
       throw new EngineFailure(`The embedded engine failed: ${cause}`, false, cause)
     }

@@ -10,7 +10,7 @@ export interface Engine {
   /** Whether grants now go ahead without the acknowledgement of a replica that used to answer. */
   missesReplica(partition: number): boolean
   /** Resolves with the script's reply, or rejects with an EngineFailure. */
-  run(partition: number, args: string[], grants: boolean): Promise<string>
+  run(partition: number, words: string, grants: boolean): Promise<string>
   close(): void
 }
 
@@ -42,4 +42,9 @@ export class EngineFailure extends Error {
 /** How long to wait before a call is repeated, after `failures` in a row. */
 export function backoffMs(failures: number): number {
   return failures <= 1 ? 0 : Math.min(5 * 2 ** failures, 250)
+}
+
+/** The first words of the script's argument (see lua/batch.lua). */
+export function headOf(highestToken: number, operations: number): string {
+  return `${highestToken}\0${Date.now()}\0${operations}\0`
 }

@@ -3,7 +3,7 @@ import type { Redis, RedisOptions } from 'ioredis'
 import { batch } from '../lua/scripts.generated.ts'
 import { nameOf } from './address.ts'
 import { Connections, fieldsOf } from './connection.ts'
-import { EngineFailure, type EngineOwner } from './engine.ts'
+import { EngineFailure, type EngineOwner, headOf } from './engine.ts'
 import { ifDenied, toFailure } from './failure.ts'
 import { Replicas } from './replicas.ts'
 import type { Topology } from './topology.ts'
@@ -21,7 +21,7 @@ const ADVICE: Record<string, string> = {
 /** One run of the lock script. */
 export interface Call {
   readonly key: string
-  readonly args: string[]
+  readonly words: string
   readonly grants: boolean
   /** Sends the script's text, because Redis does not have it. */
   readonly inFull?: boolean
@@ -100,7 +100,7 @@ export class Primary {
     if (call.grants && this.replicas.awaited) return this.replicas.cover(evaluate(this.#grants, call))
     if (this.replicas.takeProbe()) {
       // An empty batch gives WAIT a write to cover.
-      const probe = { ...call, args: ['0', String(Date.now())] }
+      const probe = { ...call, words: headOf(0, 0) }
       this.replicas.cover(evaluate(this.#grants, probe)).catch(() => {})
     }
     return evaluate(this.#operations, call)
@@ -120,13 +120,9 @@ function gatherWrites({ stream }: Redis): void {
   process.nextTick(() => stream.uncork())
 }
 
-function evaluate(connection: Redis, { key, args, inFull, asking }: Call): Promise<string> {
+function evaluate(connection: Redis, { key, words, inFull, asking }: Call): Promise<string> {
   // If this fails, so does the script behind it.
   if (asking) connection.asking().catch(() => {})
-  return connection.call(inFull ? 'eval' : 'evalsha', [
-    inFull ? SCRIPT : SHA,
-    '1',
-    key,
-    ...args,
-  ]) as Promise<string>
+  const reply = inFull ? connection.eval(SCRIPT, '1', key, words) : connection.evalsha(SHA, '1', key, words)
+  return reply as Promise<string>
 }

@@ -47,8 +47,8 @@ export class RedisEngine implements Engine {
     return Boolean(replicas?.expected && !replicas.awaited)
   }
 
-  run(partition: number, args: string[], grants: boolean): Promise<string> {
-    const call = { key: this.#topology.keys[partition], args, grants }
+  run(partition: number, words: string, grants: boolean): Promise<string> {
+    const call = { key: this.#topology.keys[partition], words, grants }
     const primary = this.#route(partition)
     return primary
       ? this.#send(primary, call)

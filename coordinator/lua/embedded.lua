@@ -1,5 +1,5 @@
 -- The few Redis commands that the lock script uses, for running it in process.
--- Takes the script's source, and returns a function of (key, arguments as lines, time in microseconds)
+-- Takes the script's source, and returns a function of (key, argument, time in microseconds)
 -- whose result is the script's reply and then each notice, separated by "\r".
 local source = ...
 local hashes, hash, time, published = {}, nil, nil, nil
@@ -59,27 +59,24 @@ local function call(command, ...)
 end
 redis = { call = call, pcall = call, error_reply = error }
 
--- The operations arrive with tabs for zero bytes, which do not cross into WebAssembly.
+-- The argument arrives with tabs for zero bytes, which do not cross into WebAssembly.
 struct = {}
-function struct.unpack(_, text)
-  local words, n = {}, 0
-  for word in string.gmatch(text, '([^\t]*)\t') do
-    n = n + 1
-    words[n] = word
+function struct.unpack(layout, text, position)
+  local words = {}
+  position = position or 1
+  for i = 1, #layout do
+    local tab = string.find(text, '\t', position, true)
+    words[i], position = string.sub(text, position, tab - 1), tab + 1
   end
+  words[#layout + 1] = position
   return table.unpack(words)
 end
 
 local script = assert(load(source, '=batch'))
 
-return function(key, lines, microseconds)
+return function(key, argument, microseconds)
   hashes[key] = hashes[key] or {}
-  hash, time, published, KEYS, ARGV = hashes[key], math.tointeger(microseconds + 0), { '' }, { key }, {}
-  local n = 0
-  for line in string.gmatch(lines, '[^\n]+') do
-    n = n + 1
-    ARGV[n] = line
-  end
+  hash, time, published, KEYS, ARGV = hashes[key], math.tointeger(microseconds + 0), { '' }, { key }, { argument }
   published[1] = script()
   return table.concat(published, '\r')
 end

@@ -82,10 +82,9 @@ end
 
 -- No key has a TTL: that would follow the wall clock, and invite eviction. Instead one call a second looks
 -- through a page of the hash for dead entries, and every call does while it finds some.
--- Returns the time of the next sweep.
-local function sweep()
+-- sweep: "done" at the end of the hash, otherwise "more".
+function verbs.sweep()
   local found = false
-  callerId, callerOwner = nil, nil
   local cursor = scan(get('cursor') or '0', PAGE / 4, function(field, text)
     if field == 'waits' then return verbs.post(nil, NONE, '') end
     local name, id = match(field, '^e:([^ ]+) ([^ ]+)$')
@@ -102,13 +101,8 @@ local function sweep()
     saveAll()
   end)
   put('cursor', cursor ~= '0' and cursor)
-  return found and now or now + SWEEP_EVERY_MS
-end
-
--- sweep: one step of the sweep, now. "done" at the end of the hash, otherwise "more".
-function verbs.sweep()
-  sweep()
-  return (get('cursor') or budget <= 0) and 'more' or 'done'
+  sweepAt = digits(found and now or now + SWEEP_EVERY_MS)
+  return (cursor ~= '0' or budget <= 0) and 'more' or 'done'
 end
 
 -- expire: for tests, ends every hold as if its TTL had run out.

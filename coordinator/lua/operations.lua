@@ -12,11 +12,13 @@ local function withVia(terms, via)
 end
 
 -- acquire <max waiters> <terms>: joins the queue, stays in it, or claims the lock.
---   <token>                                 granted
---   queued <ms> <waiters> <token> <owner>   ask again after <ms>, or on a notice; names a holder
---   full <token> <owner>                    no room in the queue; names a holder
---   mismatch <kind>                         the resource is in use as another kind of lock
---   again                                   this call's budget is spent
+--   <token>                 granted
+--   queued <ms> <waiters> <previous> <holder>
+--                           ask again after <ms>, or on a notice; <previous> is the lease id just ahead
+--   full <holder>           no room in the queue
+--   mismatch <kind>         the resource is in use as another kind of lock
+--   again                   this call's budget is spent
+-- <holder> is the token and owner of one who is in the way.
 function verbs.acquire(lock, id, words)
   local maxWaiters, terms = match(words, '^(%d+) (.*)')
   local asked = termsOf(terms)
@@ -52,7 +54,7 @@ function verbs.acquire(lock, id, words)
   -- The first in line comes back when the hold in its way runs out.
   local due = isSemaphore(lock.kind) and lock.due or read(lock, lock.first).deadline
   local pollMs = lock.firstWaiter == id and math.max(0, math.min(POLL_MS, due - now)) or POLL_MS
-  return format('queued %d %d %s', pollMs, lock.waiters, describeHolder(lock))
+  return format('queued %d %d %s %s', pollMs, lock.waiters, entry.previous, describeHolder(lock))
 end
 
 -- renew [limited]: <ttl ms>, or "gone". With "limited", for a holder that keeps no hold limit of its own,
@@ -97,10 +99,17 @@ function verbs.resume(lock, id, words)
   return entry.token .. ' ' .. digits(entry.deadline - now)
 end
 
+-- Built on demand, because a hand-off needs none of them.
+local function loadRareVerbs()
+  --#include inspection.lua
+  --#include wait-board.lua
+end
+
 local lastRequest, verb, words
 
 local function perform(field, text, id, request)
   if request ~= lastRequest then lastRequest, verb, words = request, match(request, '^([^ ]+) ?(.*)') end
+  if not verbs[verb] then loadRareVerbs() end
   callerId, callerOwner = id, nil
   return verbs[verb](open(field, text), id, words)
 end

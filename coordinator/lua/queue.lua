@@ -8,10 +8,10 @@ local budget = 100
 local callerId, callerOwner
 
 local function notify(entry, notice)
-  local address = entry.terms.via == NONE and entry.id or entry.terms.via
   if entry.id == callerId then return end
-  notices[#notices + 1] = key .. ':' .. match(address, '^[^.]*')
-  notices[#notices + 1] = address .. ' ' .. notice
+  local address = entry.terms.via == NONE and entry.id or entry.terms.via
+  entry.notice = { channel = key .. ':' .. match(address, '^[^.]*'), message = address .. ' ' .. notice }
+  notices[#notices + 1] = entry.notice
 end
 
 local function isSemaphore(kind)
@@ -90,6 +90,7 @@ end
 -- Starts or extends a hold.
 local function holdUntil(lock, entry, deadline)
   if entry.state ~= 'held' then entry.state, entry.token, entry.since = 'held', mint(), nowText end
+  if entry.notice then entry.notice.needless = true end
   edit(lock, entry.id).deadline = deadline
   lock.due = math.min(lock.due, deadline)
 end

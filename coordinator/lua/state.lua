@@ -2,7 +2,7 @@
 --   <format version> <counter> <clock in ms> <clock offset in ms> <time of the next sweep>
 local MAX_LEAD = 24 * 60 * 60 * 1000000
 
-local counter, lastMs, offsetMs, sweepAt = match(loaded[1] or '1 0 0 0 0', '^1 (%d+) (%d+) (%d+) (%d+)$')
+local counter, lastMs, offsetMs, sweepAt = match(loaded[1] or '1 0 0 0 0', '^1 ([^ ]+) ([^ ]+) ([^ ]+) (.*)')
 if not counter then return redis.error_reply('FORMAT ' .. key .. ' was not written by this version of Fencepost') end
 counter = counter + 0
 
@@ -18,12 +18,15 @@ local nowText = digits(now)
 -- A bare counter runs backwards after a failover, restart, flush or restore, so it is raised to two floors:
 -- the time, and the highest token that the caller has seen or a guard has reported to it.
 -- A time or counter far in the future would be refused by every guard, and is dropped.
-local callerTime, seen = ARGV[2] * 1000, ARGV[1] + 0
+local callerTime = callerMs * 1000
 if counter > math.max(redisTime, callerTime) + MAX_LEAD then counter = 0 end
 counter = math.max(counter, redisTime > callerTime + MAX_LEAD and callerTime or redisTime)
-if seen > counter then counter, replies[1] = seen, 'healed' end
+if seen + 0 > counter then counter, replies[1] = seen + 0, 'healed' end
+
+local lastToken
 
 local function mint()
   counter = counter + 1
-  return digits(counter)
+  lastToken = digits(counter)
+  return lastToken
 end

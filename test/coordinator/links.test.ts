@@ -177,6 +177,17 @@ describe.concurrent('what Redis sees', () => {
     await expect.poll(connections).toBe('4')
   })
 
+  test('a hand-off within one coordinator takes one call and no notice', async ({ open, redis }) => {
+    const locks = open()
+    const holder = await locks.acquire('r')
+    const waits = times(100, () => locks.withLock('r', () => {}))
+    await queued(locks, 'r', 100)
+    await redis.call('config', 'resetstat')
+    await Promise.all([holder.release(), ...waits])
+    // Without it there would be 200. The margin is for the waiters' own renewals.
+    expect(await scriptCalls(redis)).toBeLessThan(150)
+  })
+
   test('released, forgotten and abandoned names cost nothing afterwards', async ({ open, redis, prefix }) => {
     const locks = open({ renew: false })
     await Promise.all(
