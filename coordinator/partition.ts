@@ -23,18 +23,16 @@ export const ANSWER_MS = 2000
 
 /**
  * A batch is full at 32 acquires or releases: with 64 callers, Redis then works on one batch while Node works on
- * the other. It may grow while more are on their way. Renewals are in no hurry and come by the thousand, so
- * they weigh less.
+ * the other. With more on their way it may be twice that. Renewals are in no hurry and come by the thousand, so
+ * they count only towards the limit that keeps Redis responsive.
  */
-const FULL = 128
-const MAX_GROWTH = 2
-const WEIGHT = 4
-const RENEWAL_WEIGHT = 1
+const FULL = 32
+const MAX_OPERATIONS = 128
 
 class Batch {
   readonly operations: Operation[] = []
   readonly requests: string[] = []
-  weight = 0
+  urgent = 0
 }
 
 /** A share of the resources with one token counter. Operations made in one tick travel in one script call. */
@@ -74,8 +72,9 @@ export class Partition {
     const batch = this.#batches[lane]
     batch.operations.push(operation)
     batch.requests.push(request)
-    batch.weight += request === 'renew' ? RENEWAL_WEIGHT : WEIGHT
-    if (batch.weight >= FULL * Math.max(1, Math.min(this.#owner.flusher.inFlight, MAX_GROWTH))) {
+    if (request !== 'renew') batch.urgent++
+    const full = this.#owner.flusher.inFlight > 1 ? 2 * FULL : FULL
+    if (batch.urgent >= full || batch.operations.length === MAX_OPERATIONS) {
       this.#flush(lane)
     } else if (!this.#flushDue) {
       this.#flushDue = true
