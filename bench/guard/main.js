@@ -1,4 +1,5 @@
 // node bench/guard/main.js [routes] [signed] [bounded] [memory] [postgres] [mysql] [sqlite] [redis]
+import { execFileSync } from 'node:child_process'
 import { createGuard, memoryStore } from '../../dist/guard/index.js'
 import { formatFences } from '../../dist/protocol/fence.js'
 import { median, spread } from '../figures.js'
@@ -75,8 +76,11 @@ async function compareRoutes(label, names, settings) {
 }
 
 const SECTIONS = {
-  // First, and before any driver is loaded, because the peak is that of the whole process.
   async bounded() {
+    // The peak is that of the whole process, so it gets one without the TypeScript loader or any driver.
+    if (process.execArgv.length > 0) {
+      return void execFileSync(process.execPath, [import.meta.filename, 'bounded'], { stdio: 'inherit' })
+    }
     const guard = createGuard({ store: memoryStore() })
     for (let i = 0; i < 5_000_000; i++) await send(guard)
     print('Peak resident memory after 5,000,000 names', process.resourceUsage().maxRSS / 1024, 'MB')
