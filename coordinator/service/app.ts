@@ -5,7 +5,7 @@ import type { Role } from './access.ts'
 import { problemOf, RequestError } from './problems.ts'
 import type { Route } from './routes.ts'
 
-export const MAX_BODY_BYTES = 256 * 1024
+const MAX_BODY_BYTES = 256 * 1024
 
 const JSON_HEADERS = { 'Content-Type': 'application/json' }
 
