@@ -1,6 +1,7 @@
 import { defineConfig } from 'vitest/config'
 
-const patience = {
+const common = {
+  setupFiles: 'test/support/clean-up.ts',
   testTimeout: 60_000,
   hookTimeout: 120_000,
   expect: { poll: { timeout: 10_000, interval: 10 } },
@@ -12,7 +13,7 @@ export default defineConfig({
     projects: [
       {
         test: {
-          ...patience,
+          ...common,
           name: 'quick',
           include: ['test/**/*.test.ts'],
           exclude: ['test/full/**'],
@@ -21,7 +22,7 @@ export default defineConfig({
       },
       {
         test: {
-          ...patience,
+          ...common,
           name: 'full',
           include: ['test/full/**/*.test.ts'],
           globalSetup: 'test/support/install-full.ts',

@@ -1,34 +1,39 @@
-import { execFileSync } from 'node:child_process'
-import { renameSync, writeFileSync } from 'node:fs'
+import { renameSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { scratchFolder } from './processes.ts'
 import { program } from './programs.ts'
 import { startRedis } from './redis.ts'
 
-/** A wall clock that can be stepped, for the programs that are started with its `env`. */
-export function fakeClock() {
+// The loader expands $LIB. The faketime command is not asked for this path, because it fails if any killed process
+// with the same pid has left a semaphore behind.
+const LIBRARY = '/usr/$LIB/faketime/libfaketimeMT.so.1'
+
+/** `startRedis`, with a wall clock that `setClockOffset(seconds)` puts that far from the true time, at once. */
+export async function startRedisWithClock(args = []) {
+  program('faketime')
   const file = join(scratchFolder(), 'offset')
-  const library = execFileSync(program('faketime'), ['-m', '-f', '+0', 'printenv', 'LD_PRELOAD'])
-  const clock = {
-    env: {
-      // With libc next in line, libfaketime does not start up inside Redis's allocator, where it hangs.
-      LD_PRELOAD: `${String(library).trim()}:libc.so.6`,
-      FAKETIME_TIMESTAMP_FILE: file,
-      FAKETIME_NO_CACHE: '1',
-      FAKETIME_DONT_FAKE_MONOTONIC: '1',
-    },
-    /** Puts the clock this far from the true time, at once. */
-    setOffset(seconds) {
-      writeFileSync(`${file}.next`, `${seconds < 0 ? '' : '+'}${seconds}\n`)
-      renameSync(`${file}.next`, file)
-    },
+  const setClockOffset = (seconds) => {
+    writeFileSync(`${file}.next`, `${seconds < 0 ? '' : '+'}${seconds}\n`)
+    renameSync(`${file}.next`, file)
   }
-  clock.setOffset(0)
-  return clock
+  setClockOffset(0)
+  const server = await startRedis(args, {
+    // With libc next in line, libfaketime does not start up inside Redis's allocator, where it hangs.
+    LD_PRELOAD: `${LIBRARY}:libc.so.6`,
+    FAKETIME_TIMESTAMP_FILE: file,
+    FAKETIME_NO_CACHE: '1',
+    FAKETIME_DONT_FAKE_MONOTONIC: '1',
+  })
+  if (server.child.output.includes('cannot be preloaded')) throw new Error(`libfaketime is not at ${LIBRARY}`)
+  unlinkSharedMemory(server.child.pid)
+  const { start } = server
+  return Object.assign(server, {
+    setClockOffset,
+    start: () => start().then(() => unlinkSharedMemory(server.child.pid)),
+  })
 }
 
-/** `startRedis`, with `setClockOffset(seconds)`. */
-export async function startRedisWithClock(args = []) {
-  const clock = fakeClock()
-  return Object.assign(await startRedis(args, clock.env), { setClockOffset: clock.setOffset })
+/** libfaketime removes these only on a clean exit. A running process keeps its use of them. */
+function unlinkSharedMemory(pid) {
+  for (const name of ['faketime_shm', 'sem.faketime_sem']) rmSync(`/dev/shm/${name}_${pid}`, { force: true })
 }

@@ -10,10 +10,13 @@ import { setTimeout as sleep } from 'node:timers/promises'
 const children = new Set()
 const folders = []
 
-process.on('exit', () => {
+/** Kills the children that are left, and removes the scratch folders. */
+export function cleanUp() {
   for (const child of children) child.kill('SIGKILL')
-  for (const folder of folders) rmSync(folder, { recursive: true, force: true, maxRetries: 3 })
-})
+  for (const folder of folders.splice(0)) rmSync(folder, { recursive: true, force: true, maxRetries: 3 })
+}
+
+process.on('exit', cleanUp)
 
 /** A free loopback port below the range of outgoing connections, so that it stays free across a restart. */
 export async function freePort() {
