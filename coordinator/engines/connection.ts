@@ -51,7 +51,8 @@ function openConnection(node: RedisOptions, onBroken: OnBroken): Redis {
   const tls = node.tls ? { servername, ...(node.tls as object) } : undefined
   const connection = new Redis({ ...node, ...SINGLE_USE, tls })
   const watch = watchForSilence(connection)
-  connection.on('error', (error) => onBroken(toFailure(error)))
+  const onError = (error: Error): void => onBroken(withTlsAdvice(toFailure(error), connection))
+  connection.on('error', onError)
   // ioredis makes the socket a few ticks later.
   connection.on('connecting', () =>
     setImmediate(() => connection.stream && catchTlsErrors(connection.stream)),
@@ -60,7 +61,7 @@ function openConnection(node: RedisOptions, onBroken: OnBroken): Redis {
   connection.on('connect', () => connection.stream.unref())
   connection.on('end', () => {
     clearInterval(watch)
-    onBroken(toFailure(new Error('the connection was closed')))
+    onError(new Error('the connection was closed'))
   })
   return connection
 }
@@ -97,6 +98,17 @@ export class Connections {
     this.#closed = true
     for (const connection of this.#open) connection.disconnect()
   }
+}
+
+/**
+ * When only one side speaks TLS, Redis hangs up or says nothing. So does a load balancer with no server behind it,
+ * so this stays an outage, but its message names the other cause.
+ */
+function withTlsAdvice(failure: EngineFailure, { stream, options }: Redis): EngineFailure {
+  const isUnanswered = options.tls ? failure.message.endsWith('ETIMEDOUT') : stream?.bytesWritten > 0
+  if (!failure.isOutage || !isUnanswered || stream?.bytesRead > 0) return failure
+  const advice = options.tls ? 'does not speak TLS, use redis://' : 'expects TLS, use rediss://'
+  return new EngineFailure(`${failure.message}. If this port ${advice}`, true, failure.cause)
 }
 
 function catchTlsErrors(socket: Redis['stream']): void {

@@ -1,4 +1,5 @@
 import { describe, expect } from 'vitest'
+import { failureOf } from '../../coordinator/helpers.ts'
 import {
   documentedAcl,
   expectPromptHandOffs,
@@ -51,4 +52,19 @@ describe("TLS and the manual's ACL users", () => {
     await expectRefusal(open, `${withLogin(url)}?tlsCa=${cert}${query}`, /TLS.*certificate required/)
     if (query) await expectRefusal(open, `${right}-wrong`, /WRONGPASS/)
   })
+})
+
+test('when only one side speaks TLS, the error says which scheme to try', async ({ own, open }) => {
+  const { url, nodes } = await own(topologies['one primary']())
+  const wrong = [url.replace('rediss', 'redis'), nodes[0].url.replace('redis', 'rediss')]
+  const errors = await Promise.all(
+    [...wrong, `redis://127.0.0.1:${await freePort()}`].map((each) =>
+      failureOf(open(each).acquire('r', { waitMs: 4000 })),
+    ),
+  )
+  expect(errors.map(({ message }) => /use (\S+)$/.exec(message)?.[1])).toEqual([
+    'rediss://',
+    'redis://',
+    undefined,
+  ])
 })
