@@ -91,11 +91,9 @@ export class Client implements EngineOwner, PartitionOwner {
   note(entry: Omit<AuditEntry, 'at' | 'by'>): void {
     const reason = encodeWord((entry.reason ?? '-').slice(0, 1000).toWellFormed())
     const request = `note ${entry.type} ${entry.token} ${encodeWord(entry.owner)} ${reason}`
-    const onFailure = (): void => this.emit('audit', { ...entry, at: new Date() })
-    this.partitionOf(entry.resource).send(
-      { field: fieldOf(entry.resource), id: '-', onReply() {}, onFailure },
-      request,
-    )
+    this.partitionOf(entry.resource)
+      .askOnce(fieldOf(entry.resource), '-', request)
+      .catch(() => this.emit('audit', { ...entry, at: new Date() }))
   }
 
   /** Listeners run later and outside any lock, so that they can neither break nor re-enter one. */

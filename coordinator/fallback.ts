@@ -44,9 +44,7 @@ export class Fallback {
     this.#down.add(remote)
     while (remote.failures > 0 && this.#client.state !== 'closed') {
       await sleep(PROBE_EVERY_MS, undefined, { ref: false })
-      await new Promise((done) =>
-        remote.send({ field: '-', id: '-', onReply: done, onFailure: done }, 'inspect'),
-      )
+      await remote.askOnce('-', '-', 'inspect').catch(() => {})
     }
     this.#down.delete(remote)
     if (!this.active && this.#client.state !== 'closed') this.#client.emit('recovered')

@@ -82,16 +82,21 @@ export class Partition {
     }
   }
 
-  /** One operation as a promise, repeated through a short outage. Rejects with an UnavailableError. */
+  /** One operation as a promise. Rejects with an EngineFailure. */
+  askOnce(field: string, id: string, request: string): Promise<string> {
+    return new Promise((onReply, onFailure) => {
+      this.send({ field, id, onReply, onFailure }, request)
+      // These may be large, so they do not pile up in one call.
+      if (field === '-') this.#flush(0)
+    })
+  }
+
+  /** The same, repeated through a short outage. Rejects with an UnavailableError. */
   async ask(field: string, id: string, request: string): Promise<string> {
     const deadline = performance.now() + ANSWER_MS
     for (let failures = 1; ; failures++) {
       try {
-        return await new Promise((onReply, onFailure) => {
-          this.send({ field, id, onReply, onFailure }, request)
-          // These may be large, so they do not pile up in one call.
-          if (field === '-') this.#flush(0)
-        })
+        return await this.askOnce(field, id, request)
       } catch (error) {
         const failure = error as EngineFailure
         if (!failure.isOutage || performance.now() + backoffMs(failures) > deadline) throw failure.forCaller()

@@ -39,9 +39,7 @@ export class WaitBoard {
 
     const { id, partitions } = this.#client
     const request = this.posted ? `post ${JSON.stringify(post).replaceAll('|', '\\u007c')}` : 'post'
-    const board = await new Promise<string>((onReply) => {
-      partitions[0].send({ field: '-', id, onReply, onFailure: () => onReply('') }, request)
-    })
+    const board = await partitions[0].askOnce('-', id, request).catch(() => '')
 
     const postedAt = new Map<string, string>()
     const posts: Post[] = []
