@@ -45,7 +45,11 @@ export class DetachedLeases {
 
   /** True if all of it was still held. */
   async release(key: string, resources: Resources): Promise<boolean> {
-    return (await this.#askAll(key, resources, 'release -')).every((reply) => reply === 'released')
+    const names = checkResources(resources)
+    const replies = await this.#askAll(key, names, 'release -')
+    if (replies[0] !== 'gone')
+      this.#client.metrics?.held(names[0], Number(replies[0].slice('released '.length)))
+    return !replies.includes('gone')
   }
 
   /** Raises the counter in Redis above a guard's mark, for every replica. An implausible mark is refused. */
@@ -55,9 +59,9 @@ export class DetachedLeases {
     await this.#client.ask(resource, '-', 'renew')
   }
 
-  #askAll(key: string, resources: Resources, request: string): Promise<string[]> {
+  #askAll(key: string, resources: string[], request: string): Promise<string[]> {
     const id = leaseIdOf(key)
-    return Promise.all(checkResources(resources).map((resource) => this.#client.ask(resource, id, request)))
+    return Promise.all(resources.map((resource) => this.#client.ask(resource, id, request)))
   }
 }
 

@@ -49,7 +49,7 @@ export class Release implements Operation, Sleeper {
 
   onReply(reply: string): void {
     this.#client.alarms.clear(this)
-    this.#settle(reply === 'released' || this.#failures > 0 || performance.now() >= this.#expiresAt)
+    this.#settle(reply !== 'gone' || this.#failures > 0 || performance.now() >= this.#expiresAt)
   }
 
   onFailure(): void {

@@ -7,9 +7,22 @@
 -- Reply    lines: "healed" or "-", then one reply per operation, then the audit entries they made
 --
 -- Names and owners arrive percent-encoded, so every value here is plain words.
---#include partition.lua
+-- Redis builds a script's functions anew on every call, so each part is included only where it is needed.
+local byte, find, format, match, sub = string.byte, string.find, string.format, string.match, string.sub
+local unpack = unpack or table.unpack
+local SPACE = 32
+local key = KEYS[1]
+local seen, callerMs, count, position = struct.unpack('sss', ARGV[1])
+count = count + 0
+local batch = { struct.unpack(string.rep('s', 3 * count), ARGV[1], position) }
+local loaded = redis.call('HMGET', key, 'state', unpack(batch, 1, count))
 
--- A lease that has its resource to itself takes two shortcuts. This one deletes its entry, and needs no clock.
+-- Changes are collected and written last, because a script's error undoes nothing.
+local changes = {} -- field -> text, or false to delete it
+local replies = { '-' }
+local notices -- made by queue.lua
+
+-- The one shortcut that needs no clock: a lease that has its resource to itself deletes its entry.
 local released, isRelease = 0, false
 for i = 1, count do
   local request, id, stored = batch[2 * count + i], batch[count + i], loaded[i + 1]
@@ -18,51 +31,26 @@ for i = 1, count do
     changes[batch[i]], replies[i + 1], released = false, 'released', released + 1
   end
 end
-if released > 0 and released == count then return commit() end
 
---#include state.lua
+if released == 0 or released < count then
+  --#include state.lua
+  --#include shortcuts.lua
 
--- Built on demand, because an uncontended lock needs none of it.
-local function loadOperations()
-  --#include entry.lua
-  --#include audit.lua
-  --#include queue.lua
-  --#include operations.lua
-  return perform, saveAll
-end
+  if rest or now >= sweepAt + 0 then
+    --#include entry.lua
+    --#include audit.lua
+    --#include queue.lua
+    --#include operations.lua
 
-local perform, saveAll
-local request, beforeToken, afterToken
-
-for i = 1, count do
-  if batch[2 * count + i] ~= '' then
-    request = batch[2 * count + i]
-    local terms, ttlMs = match(request, '^acquire %d+ ([^ ]+ (%d+) .*)')
-    beforeToken = terms and ' held ' .. digits(now + ttlMs) .. ' '
-    afterToken = terms and ' ' .. nowText .. ' ' .. terms
-  end
-  if not replies[i + 1] then
-    local field, id = batch[i], batch[count + i]
-    local stored = changes[field]
-    if stored == nil then stored = loaded[i + 1] end
-
-    -- The other shortcut writes the entry of a lease that finds its resource free.
-    if not stored and beforeToken then
-      local token = mint()
-      changes[field], replies[i + 1] = id .. beforeToken .. token .. afterToken, token
-    else
-      if not perform then perform, saveAll = loadOperations() end
-      replies[i + 1] = perform(field, stored, id, request)
+    for _, i in ipairs(rest or {}) do
+      replies[i + 1] = perform(batch[i], loaded[i + 1], batch[count + i], batch[2 * count + i])
     end
+    if now >= sweepAt + 0 then perform('-', false, '-', 'sweep') end
+    saveAll()
   end
+
+  -- Every call that can grant writes the state, even if it changes nothing else, so a WAIT has a write to cover.
+  changes.state = '1 ' .. (lastToken or digits(counter)) .. ' ' .. nowText .. ' ' .. offsetMs .. ' ' .. sweepAt
 end
 
-if now >= sweepAt + 0 then
-  if not perform then perform, saveAll = loadOperations() end
-  perform('-', false, '-', 'sweep')
-end
-if saveAll then saveAll() end
-
--- Every call that can grant writes the state, even if it changes nothing else, so a WAIT has a write to cover.
-changes.state = '1 ' .. (lastToken or digits(counter)) .. ' ' .. nowText .. ' ' .. offsetMs .. ' ' .. sweepAt
-return commit()
+--#include commit.lua

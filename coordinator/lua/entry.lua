@@ -42,8 +42,12 @@ end
 local ENTRY = '([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) ([^ ]+) (.*)'
 local LINKED_ENTRY = '([^ ]+) ([^ ]+) ' .. ENTRY
 
+-- Most entries that a batch writes have the same deadline.
+local deadlineTexts = {}
+
 local function encode(entry)
-  return entry.id .. ' ' .. entry.state .. ' ' .. digits(entry.deadline) .. ' ' .. entry.token .. ' '
+  deadlineTexts[entry.deadline] = deadlineTexts[entry.deadline] or digits(entry.deadline)
+  return entry.id .. ' ' .. entry.state .. ' ' .. deadlineTexts[entry.deadline] .. ' ' .. entry.token .. ' '
     .. entry.since .. ' ' .. entry.terms.text
 end
 
@@ -58,7 +62,7 @@ end
 -- `text` is what the field holds now.
 local function decode(field, text)
   local lock = {
-    field = field, name = sub(field, 3), entries = {}, touched = {}, wasListed = false, unsaved = changes[field],
+    field = field, name = sub(field, 3), entries = {}, touched = {}, wasListed = false,
     first = NONE, firstWaiter = NONE, last = NONE, holders = 0, waiters = 0, kind = NONE, due = 0,
   }
   if text and isHeader(text) then
@@ -90,7 +94,7 @@ end
 -- The same, marked to be saved.
 local function edit(lock, id)
   lock.touched[id] = true
-  return read(lock, id)
+  return lock.entries[id] or read(lock, id)
 end
 
 local function join(lock, previous, following)
@@ -110,7 +114,7 @@ local function unlink(lock, entry)
 end
 
 local function save(lock)
-  if next(lock.touched) == nil then return put(lock.field, lock.unsaved) end
+  if next(lock.touched) == nil then return end
   local lone = lock.holders == 1 and lock.waiters == 0 and read(lock, lock.first)
   local listed = not lone and lock.first ~= NONE
   if lock.first ~= NONE and listed ~= lock.wasListed then lock.touched[lock.first] = true end
@@ -130,14 +134,13 @@ local function save(lock)
   end
 end
 
--- A lock stays open for the rest of the batch, so a busy one is read and written once. Meanwhile its field
--- holds a placeholder that keeps batch.lua from taking it for free.
+-- A lock stays open for the rest of the batch, so a busy one is read and written once.
 local opened = {}
 
 local function open(field, text)
   if not opened[field] then
+    if changes[field] ~= nil then text = changes[field] end
     opened[field] = decode(field, text)
-    put(field, '?')
   end
   return opened[field]
 end

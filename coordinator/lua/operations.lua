@@ -11,6 +11,16 @@ local function withVia(terms, via)
   return termsOf(table.concat({ terms.kind, terms.ttlMs, terms.maxHoldMs, via, terms.owner }, ' '))
 end
 
+local lastWords, lastMaxWaiters, lastTerms
+
+local function parseAcquire(words)
+  if words ~= lastWords then
+    local maxWaiters, terms = match(words, '^(%d+) (.*)')
+    lastWords, lastMaxWaiters, lastTerms = words, maxWaiters + 0, termsOf(terms)
+  end
+  return lastMaxWaiters, lastTerms
+end
+
 -- acquire <max waiters> <terms>: joins the queue, stays in it, or claims the lock.
 --   <token>                 granted
 --   queued <ms> <waiters> <previous> <holder>
@@ -20,8 +30,7 @@ end
 --   again                   this call's budget is spent
 -- <holder> is the token and owner of one who is in the way.
 function verbs.acquire(lock, id, words)
-  local maxWaiters, terms = match(words, '^(%d+) (.*)')
-  local asked = termsOf(terms)
+  local maxWaiters, asked = parseAcquire(words)
   callerOwner = asked.owner
 
   local entry = liveEntry(lock, id)
@@ -40,10 +49,10 @@ function verbs.acquire(lock, id, words)
       return 'mismatch ' .. lock.kind
     end
     local mustWait = lock.waiters > 0 or not hasRoom(lock, asked.kind)
-    if mustWait and lock.waiters >= maxWaiters + 0 then return 'full ' .. describeHolder(lock) end
-    entry = newEntry(NONE, NONE, id, 'waiting', now + WAITER_MS, '0', nowText, terms)
+    if mustWait and lock.waiters >= maxWaiters then return 'full ' .. describeHolder(lock) end
+    entry = newEntry(NONE, NONE, id, 'waiting', now + WAITER_MS, '0', nowText, asked.text)
     enqueue(lock, entry)
-    advance(lock)
+    if not mustWait then reserve(lock, entry) end
   end
 
   if entry.state ~= 'waiting' then
@@ -75,13 +84,13 @@ function verbs.renew(lock, id, words)
 end
 
 -- release [via]: ends a hold or a wait; with an address as <via>, only one made through that address.
--- "released", or "gone".
+-- "released <ms it lasted>", or "gone". The shortcut for a bare "release" has no clock, and says only "released".
 function verbs.release(lock, id, via)
   local entry = liveEntry(lock, id)
   local own = entry and (via == '' or via == NONE or via == entry.terms.via)
   if own then remove(lock, entry) end
   advance(lock)
-  return own and 'released' or 'gone'
+  return own and 'released ' .. digits(now - entry.since) or 'gone'
 end
 
 -- resume <old lease id> <terms>: swaps a hold for one with a new id and token, and no later deadline.

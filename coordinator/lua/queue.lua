@@ -6,6 +6,7 @@ local WAITER_MS, POLL_MS = 2000, 600
 local budget = 100
 -- The lease and owner that the current operation is for. It learns from its reply, and needs no notice.
 local callerId, callerOwner
+notices = {}
 
 local function notify(entry, notice)
   if entry.id == callerId then return end
@@ -15,7 +16,7 @@ local function notify(entry, notice)
 end
 
 local function isSemaphore(kind)
-  return tonumber(kind) ~= nil
+  return kind ~= 'exclusive' and kind ~= 'shared' and kind ~= NONE
 end
 
 local function hasRoom(lock, kind)
@@ -66,8 +67,16 @@ local function expireHolders(lock)
   end
 end
 
--- Reserves the lock for the waiters at the front that fit. A reservation keeps the waiter's own short
--- deadline, so waiters that died together are gone together; and it blocks no longer than its hold would have.
+-- Reserves the lock for the first waiter. A reservation keeps the waiter's own short deadline, so waiters
+-- that died together are gone together; and it blocks no longer than its hold would have.
+local function reserve(lock, entry)
+  local latest = now + math.max(entry.terms.ttlMs + 0, POLL_MS + 100)
+  edit(lock, entry.id).state, entry.deadline = 'ready', math.min(entry.deadline, latest)
+  lock.firstWaiter, lock.waiters, lock.holders = entry.next, lock.waiters - 1, lock.holders + 1
+  lock.kind, lock.due = entry.terms.kind, math.min(lock.due, entry.deadline)
+end
+
+-- Clears away what has expired, and lets in the waiters at the front that fit.
 local function advance(lock)
   expireHolders(lock)
   while lock.firstWaiter ~= NONE and budget > 0 do
@@ -76,10 +85,7 @@ local function advance(lock)
       expire(lock, entry)
     elseif hasRoom(lock, entry.terms.kind) then
       if entry.id ~= callerId then budget = budget - 1 end
-      edit(lock, entry.id).state = 'ready'
-      entry.deadline = math.min(entry.deadline, now + math.max(entry.terms.ttlMs + 0, POLL_MS + 100))
-      lock.firstWaiter, lock.waiters, lock.holders = entry.next, lock.waiters - 1, lock.holders + 1
-      lock.kind, lock.due = entry.terms.kind, math.min(lock.due, entry.deadline)
+      reserve(lock, entry)
       notify(entry, 'ready')
     else
       return

@@ -2,6 +2,13 @@
 --   <format version> <counter> <clock in ms> <clock offset in ms> <time of the next sweep>
 local MAX_LEAD = 24 * 60 * 60 * 1000000
 
+-- Lua's own conversion keeps 14 digits, and a token has 16. Two halves are exact, and faster than "%.0f".
+-- For whole numbers from 0 up.
+local function digits(number)
+  local low = number % 1e8
+  return number < 1e8 and format('%d', low) or format('%d%08d', (number - low) / 1e8, low)
+end
+
 local counter, lastMs, offsetMs, sweepAt = match(loaded[1] or '1 0 0 0 0', '^1 ([^ ]+) ([^ ]+) ([^ ]+) (.*)')
 if not counter then return redis.error_reply('FORMAT ' .. key .. ' was not written by this version of Fencepost') end
 counter = counter + 0

@@ -1,4 +1,5 @@
 import { expect, onTestFinished, test, vi } from 'vitest'
+import { sleep } from '../coordinator/helpers.ts'
 import { startRedis } from '../support/redis.ts'
 import { serve } from './support.ts'
 
@@ -54,6 +55,23 @@ test('the gauges come from Redis, and a leader is not the oldest hold', async ()
   await holders.hold('job')
   await expect.poll(() => scrape('oldest_hold_seconds')).toBeGreaterThan(0.1)
   expect(await scrape('locks')).toBe(2)
+})
+
+test('a hold is timed once, by the replica that releases it', async () => {
+  const first = await serve('embedded')
+  const { get, post } = await serve('embedded', { prefix: first.prefix })
+  const leases = [
+    { id: 'alone-on-its-resource', resources: 'a' },
+    { id: 'one-of-two-readers', resources: 'b' },
+  ]
+  for (const lease of [...leases, { resources: 'b' }])
+    await first.post('acquire', { ...lease, mode: 'shared' })
+  await sleep(200)
+  for (const lease of [...leases, ...leases]) await post('release', lease)
+  const { body } = await get('/metrics')
+  expect(sample(body, 'hold_seconds_count{group="all"}')).toBe(2)
+  expect(sample(body, 'hold_seconds_sum{group="all"}')).toBeGreaterThan(0.39)
+  expect(sample(body, 'hold_seconds_sum{group="all"}')).toBeLessThan(60)
 })
 
 test('scrapes and page views at the same time share one scan', async () => {

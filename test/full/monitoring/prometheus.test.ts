@@ -42,10 +42,10 @@ async function startPrometheus(targetUrl) {
   }
 }
 
-async function expectDataInEveryPanel(query, except = undefined) {
+async function expectDataInEveryPanel(query) {
   const charts = panels.filter(({ type }) => type !== 'row')
   expect(charts.map(({ targets }) => targets.length > 0)).toEqual(Array(16).fill(true))
-  for (const { title, targets } of charts.filter(({ title }) => title !== except)) {
+  for (const { title, targets } of charts) {
     for (const { expr } of targets) {
       const filled = expr.replaceAll('$job', '.*').replace(/\$__(rate_interval|range)/g, '1m')
       await until(`data for "${title}": ${filled}`, async () => (await query(filled)).some(Number.isFinite))
@@ -66,10 +66,9 @@ test('promtool finds no fault in the metrics of the coordinator, the guard and t
   expectPromtoolToPass(['check', 'metrics'], metrics)
 })
 
-// Its workers lock through the service, which keeps no lease and so times no hold.
-test('with no Redis, the live demo fills every panel but Hold', async () => {
+test('with no Redis, the live demo fills every panel', async () => {
   const demo = await startLiveDemo({ FENCEPOST_API_KEY: API_KEY })
-  await expectDataInEveryPanel(await startPrometheus(demo.url), 'Hold')
+  await expectDataInEveryPanel(await startPrometheus(demo.url))
   await stop(demo, 'SIGTERM')
 })
 
