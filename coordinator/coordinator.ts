@@ -17,6 +17,7 @@ import {
   type LockOptions,
   makePlan,
   type Plan,
+  planFor,
 } from './options.ts'
 
 /** Connects at the first call, not here. */
@@ -47,33 +48,30 @@ export class Coordinator extends EventEmitter<CoordinatorEvents> implements Asyn
    * resource, it re-enters. If the lease was lost before `fn` returned, it rejects with a LeaseLostError.
    */
   withLock<T>(resources: Resources, fn: (lease: Lease) => T, options?: LockOptions): Promise<Awaited<T>> {
-    try {
+    return rejecting(() => {
       if (typeof fn !== 'function') throw invalid('fn', 'a function', fn)
       return locking.withLock(this.#client, checkResources(resources), fn, this.#plan(options))
-    } catch (error) {
-      return Promise.reject(error)
-    }
+    })
   }
 
   /** Waits for the resources. The caller releases the lease, or declares it with `await using`. */
-  async acquire(resources: Resources, options?: LockOptions): Promise<Lease> {
-    return await locking.acquire(this.#client, checkResources(resources), this.#plan(options))
+  acquire(resources: Resources, options?: LockOptions): Promise<Lease> {
+    return rejecting(() => locking.acquire(this.#client, checkResources(resources), this.#plan(options)))
   }
 
   /** Like `acquire`, but gives null when the lock is busy. It waits only if this call sets `waitMs`. */
-  async tryAcquire(resources: Resources, options?: LockOptions): Promise<Lease | null> {
-    return await locking.tryAcquire(
-      this.#client,
-      checkResources(resources),
-      this.#plan(options, this.#tryDefaults),
+  tryAcquire(resources: Resources, options?: LockOptions): Promise<Lease | null> {
+    return rejecting(() =>
+      locking.tryAcquire(this.#client, checkResources(resources), this.#plan(options, this.#tryDefaults)),
     )
   }
 
   /** Takes over a lease from `handoff()`, with a new token. Works once per handle. */
-  async resume(handle: string, options: LockOptions = {}): Promise<Lease> {
-    const handed = parseHandle(handle)
-    const plan = makePlan({ ...this.#defaults.options, ...handed.options }, options)
-    return await locking.resume(this.#client, handed.ids, plan)
+  resume(handle: string, options?: LockOptions): Promise<Lease> {
+    return rejecting(() => {
+      const { kind, ttlMs, ids } = parseHandle(handle)
+      return locking.resume(this.#client, ids, this.#plan(options, planFor(this.#defaults, kind, ttlMs)))
+    })
   }
 
   /** Who holds the resource and who waits for it, or null if it is free. */
@@ -133,5 +131,14 @@ export class Coordinator extends EventEmitter<CoordinatorEvents> implements Asyn
   #operate<T>(operation: () => Promise<T>): Promise<T> {
     if (this.#client.state === 'closed') return Promise.reject(new ClosedError())
     return this.#client.keepAlive(operation())
+  }
+}
+
+/** Turns a bad argument into a rejection, for a fraction of what one more async function costs. */
+function rejecting<T>(call: () => Promise<T>): Promise<T> {
+  try {
+    return call()
+  } catch (error) {
+    return Promise.reject(error)
   }
 }

@@ -1,27 +1,26 @@
+// A handed-off lease as one ASCII word: handoff1;<kind>;<ttl ms>;<name>=<lease id>,<name>=<lease id>;
+// The last semicolon shows that a handle has not been cut short.
 import { InvalidArgumentError } from '../protocol/errors.ts'
-import { checkResources } from '../protocol/resource.ts'
+import { checkName, decodeWord, encodeWord, MAX_RESOURCES } from '../protocol/resource.ts'
 import type { Hold } from './hold.ts'
-import type { LockOptions } from './options.ts'
 
-const PREFIX = 'handoff1.'
+const HANDLE = /^handoff1;(exclusive|shared|\d+);(\d+);([^;]+);$/
+const HOLD = /^([^=]+)=([\w.-]{1,64})$/
 
-/** A handed-off lease as one URL-safe word: its terms, and the lease id of each resource. */
 export function formatHandle(holds: readonly Hold[]): string {
-  const { mode, ttlMs, options } = holds[0].plan
-  const body = { mode, ttlMs, permits: options.permits, ids: holds.map((hold) => [hold.resource, hold.id]) }
-  return PREFIX + Buffer.from(JSON.stringify(body)).toString('base64url')
+  const { kind, ttlMs } = holds[0].plan
+  return `handoff1;${kind};${ttlMs};${holds.map((hold) => `${encodeWord(hold.resource)}=${hold.id}`)};`
 }
 
-export function parseHandle(handle: string): { options: LockOptions; ids: Map<string, string> } {
+export function parseHandle(handle: string): { kind: string; ttlMs: number; ids: Map<string, string> } {
   try {
-    const { mode, ttlMs, permits, ids } = JSON.parse(
-      Buffer.from(handle.slice(PREFIX.length), 'base64url').toString(),
-    )
-    const byResource = new Map<string, string>(ids)
-    checkResources([...byResource.keys()])
-    if (handle.startsWith(PREFIX) && [...byResource.values()].every((id) => /^[\w.-]{1,64}$/.test(id))) {
-      return { options: { mode, ttlMs, permits }, ids: byResource }
+    const [, kind, ttlMs, holds] = HANDLE.exec(handle) as RegExpExecArray
+    const ids = new Map<string, string>()
+    for (const hold of holds.split(',', MAX_RESOURCES + 1)) {
+      const [, name, id] = HOLD.exec(hold) as RegExpExecArray
+      ids.set(checkName('resource', decodeWord(name)), id)
     }
+    if (ids.size <= MAX_RESOURCES) return { kind, ttlMs: Number(ttlMs), ids }
   } catch {}
   throw new InvalidArgumentError('handle must be a string that lease.handoff() returned')
 }

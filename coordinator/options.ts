@@ -125,6 +125,13 @@ export function makePlan(defaults: LockOptions, given: LockOptions, leaseId?: st
   }
 }
 
+/** The plan for a handed-off lease, which brings its own kind and TTL. */
+export function planFor(defaults: Plan, kind: string, ttlMs: number): Plan {
+  if (kind === defaults.kind && ttlMs === defaults.ttlMs) return defaults
+  const mode = kind === 'shared' ? kind : 'exclusive'
+  return makePlan({ ...defaults.options, permits: kind === mode ? undefined : Number(kind) }, { mode, ttlMs })
+}
+
 /** Checks all but `redis`, and returns the plan for calls that give no options. */
 export function checkCoordinatorOptions(options: CoordinatorOptions): Plan {
   checkOptionNames(options, COORDINATOR_OPTIONS)

@@ -12,7 +12,7 @@ const CLASH_RETRY_MS = 20
  * same resources cannot deadlock.
  */
 export async function take(client: Client, attempt: Attempt, resources: string[]): Promise<Busy | undefined> {
-  const sorted = resources.length > 1 ? resources.toSorted() : resources
+  const sorted = inOrder(resources)
   try {
     if (sorted.length > 1) await takeFreePrefix(client, attempt, sorted)
     for (;;) {
@@ -64,7 +64,7 @@ async function takeFreePrefix(client: Client, attempt: Attempt, sorted: string[]
 /** Swaps handed-off holds for new ones. In sorted order, so that the first resource decides a race. */
 export async function takeOver(client: Client, attempt: Attempt, oldIds: Map<string, string>): Promise<void> {
   try {
-    for (const resource of [...oldIds.keys()].sort()) {
+    for (const resource of inOrder([...oldIds.keys()])) {
       attempt.check()
       const request = `resume ${oldIds.get(resource)} ${attempt.plan.terms}`
       const outcome = await new Waiter(client, attempt, resource, request).outcome
@@ -77,6 +77,10 @@ export async function takeOver(client: Client, attempt: Attempt, oldIds: Map<str
     await giveBack(attempt)
     throw error
   }
+}
+
+function inOrder(resources: string[]): string[] {
+  return resources.length > 1 ? resources.toSorted() : resources
 }
 
 async function giveBack(attempt: Attempt): Promise<void> {

@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto'
-import type { Redis, RedisOptions } from 'ioredis'
+import { Command, type Redis, type RedisOptions } from 'ioredis'
 import { batch } from '../lua/scripts.generated.ts'
 import { nameOf } from './address.ts'
 import { Connections, fieldsOf } from './connection.ts'
@@ -123,6 +123,8 @@ function gatherWrites({ stream }: Redis): void {
 function evaluate(connection: Redis, { key, words, inFull, asking }: Call): Promise<string> {
   // If this fails, so does the script behind it.
   if (asking) connection.asking().catch(() => {})
-  const reply = inFull ? connection.eval(SCRIPT, '1', key, words) : connection.evalsha(SHA, '1', key, words)
-  return reply as Promise<string>
+  // Arguments that are given to the constructor get flattened, which costs a lone caller over 1%.
+  const command = new Command(inFull ? 'eval' : 'evalsha', [], { replyEncoding: 'utf8' })
+  command.args = [inFull ? SCRIPT : SHA, '1', key, words]
+  return connection.sendCommand(command) as Promise<string>
 }

@@ -7,7 +7,8 @@ import type { Route } from './routes.ts'
 
 const MAX_BODY_BYTES = 256 * 1024
 
-const JSON_HEADERS = { 'Content-Type': 'application/json' }
+const JSON_HEADERS = headerList({ 'Content-Type': 'application/json' })
+const PROBLEM_HEADERS = headerList({ 'Content-Type': 'application/problem+json' })
 
 /**
  * Express's router and body parser on Node's own requests. An Express application would add helpers to each
@@ -31,11 +32,12 @@ export function createApp(
   }
 
   for (const { method, path, role, headers, answer } of routes) {
+    const list = headers ? headerList(headers) : JSON_HEADERS
     router[method](path, async (request, response) => {
       authorize(request, role)
       if (method === 'post') await readBody(request, response)
       const body = await answer(request)
-      send(response, 200, headers ?? JSON_HEADERS, headers ? String(body) : JSON.stringify(body))
+      send(response, 200, list, headers ? String(body) : JSON.stringify(body))
       log.debug({ method, path, status: 200 }, 'answered')
     })
   }
@@ -59,20 +61,24 @@ export function createApp(
 
     if (status === 401) response.setHeader('WWW-Authenticate', 'Bearer')
     if (status === 429 || status === 503) response.setHeader('Retry-After', '1')
-    send(response, status, { 'Content-Type': 'application/problem+json' }, JSON.stringify(problem))
+    send(response, status, PROBLEM_HEADERS, JSON.stringify(problem))
   }
 
   return (request, response) =>
     router(request as Request, response as Response, (error?: unknown) => refuse(request, response, error))
 }
 
-function send(response: ServerResponse, status: number, headers: Record<string, string>, body: string): void {
-  response.writeHead(status, {
+/** Names and values in turn, the form that Node writes fastest. */
+function headerList(headers: Record<string, string>): string[] {
+  return Object.entries({
     ...headers,
-    'Content-Length': Buffer.byteLength(body),
     'Cache-Control': 'no-store',
     'X-Content-Type-Options': 'nosniff',
-  })
+  }).flat()
+}
+
+function send(response: ServerResponse, status: number, headers: string[], body: string): void {
+  response.writeHead(status, [...headers, 'Content-Length', String(Buffer.byteLength(body))])
   response.end(body)
 }
 

@@ -29,6 +29,13 @@ export function handoff(test) {
     expect([[...winner.value.tokens.keys()], await winner.value.release()]).toEqual([['b', 'a', 'c'], true])
   })
 
+  test('any name and kind survive the handle', async ({ open }) => {
+    const locks = open()
+    const names = ['a;b=c,d', '100% é 🔒', 'handoff1;']
+    const lease = await locks.resume((await locks.acquire(names, { mode: 'shared' })).handoff())
+    expect([[...lease.tokens.keys()], (await locks.inspect(names[1])).mode]).toEqual([names, 'shared'])
+  })
+
   test('a resumed lease is renewed, and keeps its kind', async ({ open }) => {
     const locks = open()
     const lease = await locks.resume((await open().acquire('r', { ttlMs: 1000, permits: 2 })).handoff())
@@ -49,7 +56,9 @@ export function handoff(test) {
     const handle = (await locks.acquire('r', { ttlMs: 400 })).handoff()
     await freed(locks, 'r')
     expect((await failureOf(locks.resume(handle))).code).toBe('LEASE_LOST')
-    for (const bad of ['', 'handoff1.e30', undefined, handle.slice(0, -9)]) {
+    const cutShort = times(handle.length, (length) => handle.slice(0, length))
+    const tooMany = `${handle.slice(0, -1)}${times(128, (i) => `,name${i}=id`).join('')};`
+    for (const bad of [undefined, ...cutShort, tooMany, handle.replace('r=', '%=')]) {
       expect((await failureOf(locks.resume(bad))).code).toBe('INVALID_ARGUMENT')
     }
   })
