@@ -22,11 +22,13 @@ async function startWithReplica() {
   return { url: primary.url, stop: () => Promise.all([primary.stop(), replica.stop()]) }
 }
 
-const HOT = { hot: true, processes: 4, callers: 8, longer: 2 }
+// These rows make few cycles a second, so the compiler needs longer to see each library's code run.
+const SLOW = { warmMs: 2000 }
+const HOT = { ...SLOW, hot: true, processes: 4, callers: 8, longer: 2 }
 const ROWS = {
   64: { title: '64 callers, distinct names', callers: 64 },
   512: { title: '512 callers, distinct names', callers: 512 },
-  1: { title: 'One caller', callers: 1 },
+  1: { title: 'One caller', ...SLOW, callers: 1 },
   hot: { title: 'One hot name, 4 processes x 8 callers, 1 ms of work', ...HOT },
   // Callers that start together stay together in a fair queue, and a hand-off within a process is cheaper.
   shuffled: { title: 'The hot name, the processes interleaved in the queue', ...HOT, staggered: true },

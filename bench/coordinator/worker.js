@@ -37,12 +37,12 @@ async function onHotName(result) {
   }
 }
 
-/** Contended, so that each library's waiting code is warm too. */
-async function onOwnName(result) {
-  while (performance.now() < result.endsAt) await withLock(run, async () => {})
+/** Contended within and between processes, so that each library's waiting code is warm too. */
+async function warmUpHot(result) {
+  while (performance.now() < result.endsAt) await withLock('warm', async () => {})
 }
 
-await drive(job.warmMs, job.hot ? onOwnName : onDistinctNames)
+await drive(job.warmMs, job.hot ? warmUpHot : onDistinctNames)
 process.send('ready')
 await once(process, 'message')
 const { cycles, waits } = await drive(job.ms, job.hot ? onHotName : onDistinctNames)
