@@ -56,5 +56,6 @@ test('Ctrl-C leaves no process behind, not even a frozen one', async () => {
     .map(([pid]) => pid)
   expect(family.length).toBeGreaterThan(8)
   run.kill('SIGINT')
+  await once(run, 'exit')
   await expect.poll(() => processes().filter(([pid]) => family.includes(pid))).toEqual([])
 })
