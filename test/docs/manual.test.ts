@@ -1,34 +1,19 @@
 // Holds the manual to the product: code blocks compile against the built package, links resolve, and names exist.
 import { execFile } from 'node:child_process'
-import { existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs'
+import { existsSync, mkdirSync, readdirSync, symlinkSync, writeFileSync } from 'node:fs'
 import { dirname, join, resolve } from 'node:path'
 import { promisify } from 'node:util'
 import { beforeAll, expect, test } from 'vitest'
 import { createCoordinator } from '../../coordinator/index.ts'
 import { createGuard } from '../../guard/index.ts'
 import { scratchFolder } from '../support/processes.ts'
+import { blocksOf, filesIn, pages, ROOT, read } from './pages.ts'
 
-const ROOT = resolve(import.meta.dirname, '../..')
-const read = (path) => readFileSync(resolve(ROOT, path), 'utf8')
-const filesIn = (folder, ending) =>
-  readdirSync(join(ROOT, folder), { recursive: true })
-    .filter((file) => file.endsWith(ending))
-    .map((file) => join(folder, file))
 const run = (file, args) =>
   promisify(execFile)(file, args, { cwd: ROOT, timeout: 50_000 }).catch((error) => {
     throw new Error(error.stdout + error.stderr)
   })
 
-const pages = ['README.md', 'ARCHITECTURE.md', 'CONTRIBUTING.md', ...filesIn('docs', '.md')]
-const blocksOf = (languages) =>
-  pages.flatMap((page) =>
-    [...read(page).matchAll(new RegExp(`^\`\`\`(?:${languages})\\n(.*?)^\`\`\``, 'gms'))].map(
-      ([, code], i) => ({
-        name: `${page.replace(/\W/g, '-')}-${i + 1}`,
-        code,
-      }),
-    ),
-  )
 const programs = blocksOf('ts|js')
 const folder = scratchFolder()
 
