@@ -100,14 +100,19 @@ export async function list(client: Client, options: ListOptions): Promise<LockPa
 
   const locks = new Map<string, LockInfo>()
   let [index, cursor] = [Number(start[1]), start[2]]
-  while (index < client.partitions.length && locks.size < limit) {
-    const [next, now, ...page] = (await client.partitions[index].ask('-', '-', `list ${cursor}`)).split('|')
+  const askForPage = (): Promise<string> => client.partitions[index].ask('-', '-', `list ${cursor}`)
+  const needsMore = (count: number): boolean => index < client.partitions.length && count < limit
+  let ahead: Promise<string> | undefined
+  while (needsMore(locks.size)) {
+    const [next, now, ...page] = (await (ahead ?? askForPage())).split('|')
+    cursor = next
+    if (cursor === '0') index++
+    // Redis reads the next page while this one is parsed.
+    ahead = needsMore(locks.size + page.length) ? askForPage() : undefined
     for (const text of page) {
       const lock = parseLock(text, Number(now))
       if (lock) locks.set(lock.resource, lock)
     }
-    cursor = next
-    if (cursor === '0') index++
   }
   return {
     locks: [...locks.values()],
