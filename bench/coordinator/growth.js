@@ -1,10 +1,19 @@
 // Cost at one size and at ten times it, and the longest that any one script call held Redis.
+import { program } from 'commander'
 import { startRedis } from '../../test/support/redis.ts'
 import { figure, printTable } from '../figures.js'
 import { inFreshProcess } from './fresh.js'
 
+program
+  .argument('[cases...]', 'of held, waiters, crash, cycle, readers, permits')
+  .option('--redis-cpu <n>', "a core for Redis; keep the rest off it with Linux's taskset")
+  .parse()
+const { redisCpu } = program.opts()
+const SETTINGS = ['--slowlog-log-slower-than', 100, '--slowlog-max-len', 1_000_000]
+if (redisCpu) SETTINGS.push('--server_cpulist', redisCpu)
+
 async function run(count, ...names) {
-  const redis = await startRedis(['--slowlog-log-slower-than', 100, '--slowlog-max-len', 1_000_000])
+  const redis = await startRedis(SETTINGS)
   let result
   for (const name of names) result = await inFreshProcess('./growth-cases.js', name, redis.url, count)
   const calls = (await redis.call('slowlog', 'get', -1)).filter(([, , , [command]]) => command === 'evalsha')
@@ -42,7 +51,7 @@ const CASES = {
   permits: { head: ['permits held, as many waiting'], sizes: [100, 1000], cells: () => [] },
 }
 
-for (const name of process.argv.length > 2 ? process.argv.slice(2) : Object.keys(CASES)) {
+for (const name of program.args.length > 0 ? program.args : Object.keys(CASES)) {
   const { head, sizes, cells, next = [] } = CASES[name]
   const rows = []
   for (const size of sizes) {

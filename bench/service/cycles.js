@@ -5,7 +5,7 @@ import { median, startEtcd, startServe } from './support.js'
 import { hangUp } from './wire.js'
 
 const CLIENTS = [1, 64]
-const ROUNDS = 3
+const ROUNDS = 11
 const WARM_UP_MS = 4000
 const ROUND_MS = 1000
 
