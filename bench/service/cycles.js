@@ -1,7 +1,8 @@
 import { closeSync, fdatasyncSync, openSync, writeSync } from 'node:fs'
 import { join } from 'node:path'
+import { median } from '../figures.js'
 import { etcdGateway, etcdGrpc, fencepost } from './clients.js'
-import { median, startEtcd, startServe } from './support.js'
+import { startEtcd, startServe } from './support.js'
 import { hangUp } from './wire.js'
 
 const CLIENTS = [1, 64]

@@ -2,6 +2,7 @@ import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { fileURLToPath } from 'node:url'
 import { register } from 'tsx/esm/api'
+import { median } from '../figures.js'
 
 const typescript = register({ namespace: 'bench' })
 const support = (name) => typescript.import(`../../test/support/${name}.ts`, import.meta.url)
@@ -19,8 +20,6 @@ export async function startServe(redis) {
   if (!url) throw new Error(`The service did not start: ${child.output}`)
   return { url, stop: () => stop(child) }
 }
-
-export const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1]
 
 /** Milliseconds from starting a program to its successful end. */
 export async function timeProgram(file, ...args) {

@@ -9,7 +9,7 @@ import { startRedis } from './redis.ts'
 const LIBRARY = '/usr/$LIB/faketime/libfaketimeMT.so.1'
 
 /** `startRedis`, with a wall clock that `setClockOffset(seconds)` puts that far from the true time, at once. */
-export async function startRedisWithClock(args = []) {
+export async function startRedisWithClock() {
   program('faketime')
   const file = join(scratchFolder(), 'offset')
   const setClockOffset = (seconds) => {
@@ -17,7 +17,7 @@ export async function startRedisWithClock(args = []) {
     renameSync(`${file}.next`, file)
   }
   setClockOffset(0)
-  const server = await startRedis(args, {
+  const server = await startRedis([], {
     // With libc next in line, libfaketime does not start up inside Redis's allocator, where it hangs.
     LD_PRELOAD: `${LIBRARY}:libc.so.6`,
     FAKETIME_TIMESTAMP_FILE: file,
