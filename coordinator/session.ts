@@ -6,6 +6,7 @@ import { nextTick, performance, sleep } from '../protocol/time.ts'
 import { Acquisition, type AcquisitionHost, type Variant } from './acquiring/acquisition.ts'
 import { Fallback } from './acquiring/fallback.ts'
 import { Heartbeat } from './acquiring/heartbeat.ts'
+import { Pace } from './acquiring/pace.ts'
 import { Waiter } from './acquiring/waiter.ts'
 import { Deadlocks } from './deadlocks/detector.ts'
 import { processRedis } from './engines/embedded.ts'
@@ -53,6 +54,7 @@ staleChannel.subscribe((published) => {
 export class Session implements AcquisitionHost, Subscriber, BatchListener {
   readonly id = randomBytes(9).toString('base64url')
   readonly alarms = new Alarms((ms) => this.metrics?.paused(ms))
+  readonly pace = new Pace(this.alarms)
   readonly entries = new Entries(this.id, this.alarms)
   readonly deadlocks: Deadlocks = new Deadlocks(this)
   readonly defaults: Plan
@@ -64,8 +66,6 @@ export class Session implements AcquisitionHost, Subscriber, BatchListener {
   readonly emit: Emit
   state: AcquisitionHost['state'] = 'open'
   running = 0
-  /** To Redis and back. It falls at once and rises by steps, so that one slow answer does not count for much. */
-  roundTripMs = 0
   readonly #heartbeats = new Map<Partition, Heartbeat>()
 
   constructor(options: CoordinatorOptions, emit: Emit) {
@@ -101,13 +101,7 @@ export class Session implements AcquisitionHost, Subscriber, BatchListener {
   }
 
   onHandshake(ms: number): void {
-    this.onRoundTrip(ms, Infinity)
-  }
-
-  onRoundTrip(ms: number, mostMs = 2 * this.roundTripMs + 5): void {
-    // The time for which this process stood still says nothing about Redis.
-    const ownMs = ms > 50 ? this.alarms.pauseSince(readClock() - ms) : 0
-    this.roundTripMs = Math.min(Math.max(0, ms - ownMs), mostMs)
+    this.pace.measure(ms, readClock(), Infinity)
   }
 
   /** With Redis down, the entry is still emitted. */

@@ -9,6 +9,7 @@ import type { Alarm } from '../timers/alarms.ts'
 import { readClock } from '../timers/clock.ts'
 import type { Fallback } from './fallback.ts'
 import { type Heartbeat, type InLine, type Line, POLL_MS } from './heartbeat.ts'
+import { BLOCKED_MS, type Pace } from './pace.ts'
 
 /** A short wait still leaves this long for Redis's first answer, which may need a connection. */
 const FIRST_ANSWER_MS = 450
@@ -19,14 +20,9 @@ const LONGEST_POLL_MS = 8000
 const LATE_SHARE = 1 / 4
 /** A first call takes this many round trips: to connect, subscribe, load the script and run it. */
 const FIRST_ROUND_TRIPS = 8
-/**
- * A standing claim (see lua/queue.lua) costs the others a TTL if this process dies with it, as a hold does. So it is
- * made only behind holds this short, and withdrawn after twice that. Each time allows for two round trips.
- */
-const SHORT_HOLD_MS = 50
+/** A claimed lease counts from its claim, which may be a poll old. */
 const MIN_CLAIMED_TTL_MS = 2000
-/** A process that blocks for this long at a time misses offers. It makes a claim once it has waited for STARVING_MS. */
-const BLOCKED_MS = 300
+/** A process that keeps blocking misses its offers. Once it has waited for this long, it asks for longer ones. */
 const STARVING_MS = 5000
 const HANDLE_IS_SPENT = 'its handle has expired, or was resumed already'
 
@@ -43,7 +39,7 @@ export interface Busy {
 export type Outcome = Hold | Busy | 'moved'
 
 export interface WaiterHost extends HoldHost {
-  readonly roundTripMs: number
+  readonly pace: Pace
   heartbeatOf(partition: Partition): Heartbeat
 }
 
@@ -90,6 +86,7 @@ export class Waiter implements Alarm, Caller<AcquireReply>, InLine {
   #queued: Queued | undefined
   #sentAt = 0
   #holderChangedAt = 0
+  #blockedMs = 0
   #failure: EngineFailure | undefined
   #failures = 0
   /** The latest notice that has overtaken the reply that is on its way. */
@@ -121,7 +118,7 @@ export class Waiter implements Alarm, Caller<AcquireReply>, InLine {
 
   /** A notice waits for the reply that is on its way, so far from Redis frequent polls would slow every hand-off. */
   get pollMs(): number {
-    return Math.max(POLL_MS, Math.min(10 * this.#host.roundTripMs, LONGEST_POLL_MS))
+    return Math.max(POLL_MS, Math.min(10 * this.#host.pace.roundTripMs, LONGEST_POLL_MS))
   }
 
   get #line(): Line {
@@ -132,7 +129,7 @@ export class Waiter implements Alarm, Caller<AcquireReply>, InLine {
   get #deadline(): number {
     const { plan, startedAt } = this.#applicant
     if (this.#queued || (this.#failure && plan.waitMs > 0)) return startedAt + plan.waitMs
-    return this.#answerBy + FIRST_ROUND_TRIPS * this.#host.roundTripMs
+    return this.#answerBy + FIRST_ROUND_TRIPS * this.#host.pace.roundTripMs
   }
 
   #ask(now: number, claims = false): void {
@@ -144,12 +141,7 @@ export class Waiter implements Alarm, Caller<AcquireReply>, InLine {
     }
     const queued = this.#queued
     const request = queued
-      ? askAgain(
-          this.#request,
-          queued,
-          this.#mayClaim && (claims || this.#isStarving(now)),
-          this.before?.leaseId,
-        )
+      ? askAgain(this.#request, queued, claims ? 'claim' : this.#slowMs(now), this.before?.leaseId)
       : this.#request
     this.#state = 'asking'
     this.#early = undefined
@@ -163,17 +155,14 @@ export class Waiter implements Alarm, Caller<AcquireReply>, InLine {
     return !this.#entry.via && this.#applicant.plan.ttlMs >= MIN_CLAIMED_TTL_MS
   }
 
-  #isStarving(now: number): boolean {
+  /** If this process has blocked before each of two requests in a row: how long the next offer should stand. */
+  #slowMs(now: number): number | undefined {
     const { plan, startedAt } = this.#applicant
+    const earlierMs = this.#blockedMs
+    this.#blockedMs = this.#host.alarms.pauseSince(now - POLL_MS, now)
+    const blockMs = Math.min(earlierMs, this.#blockedMs, plan.ttlMs)
     const hasWaited = now - startedAt >= Math.min(STARVING_MS, plan.waitMs / 2)
-    return hasWaited && this.#host.alarms.pauseSince(now - POLL_MS) >= BLOCKED_MS
-  }
-
-  /** Whether a claim saves a tenth of the time, and is unlikely to hold others up. `heldMs` has its notices in it. */
-  #isWorthClaiming(heldMs: number, now: number): boolean {
-    const { roundTripMs, alarms } = this.#host
-    const isShort = heldMs - 2 * roundTripMs <= Math.min(SHORT_HOLD_MS, 3 + 10 * roundTripMs)
-    return isShort && this.#mayClaim && alarms.pauseSince(now - STARVING_MS) < BLOCKED_MS
+    return hasWaited && blockMs >= BLOCKED_MS ? blockMs + BLOCKED_MS : undefined
   }
 
   askBy(at: number, now: number): void {
@@ -206,7 +195,7 @@ export class Waiter implements Alarm, Caller<AcquireReply>, InLine {
   }
 
   #onQueued(reply: Queued, sentAt: number, now: number): void {
-    const { resource, partition, via } = this.#entry
+    const { resource, partition } = this.#entry
     const heartbeat = this.#host.heartbeatOf(partition)
     if (!this.#queued) heartbeat.join(this, reply.holder, now)
     heartbeat.see(reply.epoch)
@@ -217,20 +206,25 @@ export class Waiter implements Alarm, Caller<AcquireReply>, InLine {
     const predecessor = this.#host.entries.at(reply.ahead)
     if (predecessor) predecessor.successor = this.#entry
 
-    const { roundTripMs } = this.#host
-    const dueMs = reply.pollMs === POLL_MS ? this.pollMs : reply.pollMs + roundTripMs
-    let pollMs = this.before ? Infinity : dueMs
+    const dueMs = reply.pollMs === POLL_MS ? this.pollMs : reply.pollMs + this.#host.pace.roundTripMs
     if (this.before && reply.pollMs < POLL_MS) this.#line.first.askBy(now + dueMs, now)
-    if (reply.claim) pollMs = 2 * (SHORT_HOLD_MS + roundTripMs)
-    // The notices of a detached lease go to whichever request for it has asked last.
-    if (via) pollMs = Math.min(reply.pollMs, POLL_MS)
-    if (!partition.group.engine.deliversNotices) {
-      const gapMs = Math.max(MIN_POLL_MS, reply.waiters, (now - this.#holderChangedAt) * LATE_SHARE)
-      pollMs = Math.min(pollMs, reply.pollMs, POLL_MS, gapMs)
-    }
-    this.#sleepUntil(now + pollMs, now)
+    this.#sleepUntil(now + (this.#unpromptedMs(reply, now) ?? (this.before ? Infinity : dueMs)), now)
     this.#applicant.onBlocked(resource)
     if (this.#early) this.onNotice(this.#early)
+  }
+
+  /** When to ask again, for a waiter that cannot count on notices. */
+  #unpromptedMs({ pollMs, waiters }: Queued, now: number): number | undefined {
+    const { partition, via } = this.#entry
+    if (!partition.group.engine.deliversNotices) {
+      return Math.min(
+        pollMs,
+        POLL_MS,
+        Math.max(MIN_POLL_MS, waiters, (now - this.#holderChangedAt) * LATE_SHARE),
+      )
+    }
+    // The notices of a detached lease go to whichever request for it has asked last.
+    return via ? Math.min(pollMs, POLL_MS) : undefined
   }
 
   #onGrant(
@@ -301,10 +295,14 @@ export class Waiter implements Alarm, Caller<AcquireReply>, InLine {
       this.#onGrant(notice, this.#sentAt, now)
     } else if (notice.type !== 'next') {
       this.#ask(now)
-    } else if (!this.#queued?.claim && this.#isWorthClaiming(notice.heldMs, now)) {
+    } else if (
+      !this.#queued?.claim &&
+      this.#mayClaim &&
+      this.#host.pace.isWorthClaiming(notice.heldMs, now)
+    ) {
       this.#ask(now, true)
     } else {
-      this.askBy(now + Math.min(notice.dueMs + this.#host.roundTripMs, this.pollMs), now)
+      this.askBy(now + Math.min(notice.dueMs + this.#host.pace.roundTripMs, this.pollMs), now)
     }
   }
 

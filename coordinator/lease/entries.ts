@@ -1,6 +1,15 @@
 // This coordinator's entries in the locks' queues: where their notices go, and how they are removed.
 import { setTimeout } from '../../protocol/time.ts'
-import { handBack, keep, type Notice, release, type Target, targetOf } from '../script/codec.ts'
+import {
+  handBack,
+  keep,
+  type Notice,
+  RELEASE,
+  RELEASE_AGAIN,
+  release,
+  type Target,
+  targetOf,
+} from '../script/codec.ts'
 import { backoffMs } from '../script/engine.ts'
 import type { Caller, Partition } from '../script/partitions.ts'
 import type { Alarm, Alarms } from '../timers/alarms.ts'
@@ -70,11 +79,14 @@ export class Entries {
 
   /**
    * Removes the entry from Redis, and keeps trying until it would have expired anyway. Never rejects. If Redis, asked
-   * once and in time, did not have it, the owner hears of that first.
+   * once and in time, did not have it, the owner hears of that first. Only a hold gives `keepMs`, and comes here once.
    */
-  release(entry: Entry, expiresAt: number, startedAt: number, keepMs = 0): Promise<void> {
+  release(entry: Entry, expiresAt: number, startedAt: number, keepMs?: number): Promise<void> {
     const { partition, via, handBackAs } = entry
-    const request = handBackAs ? handBack(handBackAs) : keepMs > 0 ? keep(keepMs) : release(via)
+    let [first, again] = [keepMs === undefined ? RELEASE_AGAIN : RELEASE, RELEASE_AGAIN]
+    if (handBackAs) first = again = handBack(handBackAs)
+    else if (keepMs && keepMs > 0) first = again = keep(keepMs)
+    else if (via) first = again = release(via)
     return new Promise((resolve) => {
       let failures = 0
       const settle = (): void => {
@@ -95,11 +107,11 @@ export class Entries {
           if (++failures > 2 || isFutile) settle()
           // Ever more rarely, so that releases do not pile up in a long outage.
           const delayMs = Math.max(backoffMs(failures), (now - startedAt - PATIENCE_MS) / 2)
-          if (!isFutile) setTimeout(() => partition.send(entry, request, call), delayMs).unref()
+          if (!isFutile) setTimeout(() => partition.send(entry, again, call), delayMs).unref()
         },
       }
       this.#alarms.set(call, startedAt + PATIENCE_MS, startedAt)
-      partition.send(entry, request, call)
+      partition.send(entry, first, call)
     })
   }
 

@@ -25,11 +25,11 @@ export interface Request<Reply> {
   readonly traffic?: 'grant' | 'renewal' | 'bulk'
 }
 
-/** `caller` is "<coordinator id> <offer ms>", as in lua/presence.lua. */
+/** `caller` is "<coordinator id> <pace>", as in lua/presence.lua. */
 export function encodeBatch(
   highestToken: number,
   calls: { target: Target; request: Request<unknown> }[],
-  caller = '? 0',
+  caller = '? 0 0',
 ) {
   let [fields, ids, requests, previous] = ['', '', '', '']
   for (const { target, request } of calls) {
@@ -148,14 +148,17 @@ export function acquire(terms: Terms, maxWaiters: number, via = NONE): Request<A
   return latest.request
 }
 
+/** A standing claim, or the ms for which a slow waiter's offer is to stand. */
+export type Wish = 'claim' | number
+
 /** An acquire from a waiter that was queued before. `ownAhead` is the nearest of this coordinator's waiters ahead. */
 export function askAgain(
   first: Request<AcquireReply>,
   { since, ahead }: Queued,
-  claims: boolean,
+  wish: Wish | undefined,
   ownAhead = NONE,
 ): Request<AcquireReply> {
-  return { ...first, text: `${claims ? 'claim' : 'wait'} ${since} ${ahead} ${ownAhead} ${first.text}` }
+  return { ...first, text: `wait ${wish ?? NONE} ${since} ${ahead} ${ownAhead} ${first.text}` }
 }
 
 /** Replies the coordinator's epoch. */
@@ -173,12 +176,15 @@ export const RENEW: Request<RenewReply> = { text: 'renew', decode: decodeRenew, 
 export const RENEW_WITHIN_LIMIT: Request<RenewReply> = { text: 'renew limited', decode: decodeRenew }
 
 const isNotGone = (line: string): boolean => line !== 'gone'
-const RELEASE: Request<boolean> = { text: 'release', decode: isNotGone }
 
 /** The three ways to end an entry. Each replies whether it was there. */
-export const release = (via?: string) => (via ? { text: `release ${via}`, decode: isNotGone } : RELEASE)
+export const release = (via: string): Request<boolean> => ({ text: `release ${via}`, decode: isNotGone })
 export const keep = (ms: number) => ({ text: `keep ${Math.ceil(ms)}`, decode: isNotGone })
 export const handBack = (oldId: string) => ({ text: `handback ${oldId}`, decode: isNotGone })
+
+/** The script must know a holder's first release from any that may have run before, and granted a claim. */
+export const RELEASE: Request<boolean> = { text: 'release', decode: isNotGone }
+export const RELEASE_AGAIN = release(NONE)
 
 /** Replies how many ms the entry lasted, if it was there. */
 export const RELEASE_TIMED: Request<number | undefined> = {

@@ -16,10 +16,6 @@ export const ANSWER_MS = 2000
 const FULL = 32
 const MAX_CALLS = 128
 
-/** A lock stays reserved for a waiter this long, and for two round trips. Without notices, it must outlast a poll. */
-const OFFER_MS = 100
-const OFFER_WITHOUT_NOTICES_MS = 700
-
 export interface Caller<Reply> {
   /** `sentAt` is when the batch left, from which a holder counts its lease. */
   onReply(reply: Reply, sentAt: number, now: number): void
@@ -29,8 +25,10 @@ export interface Caller<Reply> {
 /** Whose batches they are, and what a batch reports beside its replies. */
 export interface BatchListener {
   readonly id: string
-  readonly roundTripMs: number
-  onRoundTrip(ms: number): void
+  readonly pace: {
+    measure(ms: number, now: number): void
+    describe(hearsNotices: boolean, now: number): string
+  }
   onHealed(): void
   onAudit(entry: AuditEntry): void
 }
@@ -165,15 +163,18 @@ export class Partition {
     const sentAt = readClock()
     group.inFlight++
     const { engine, listener } = group
-    const offerMs = (engine.deliversNotices ? OFFER_MS : OFFER_WITHOUT_NOTICES_MS) + 2 * listener.roundTripMs
-    const text = encodeBatch(this.highestToken, calls, `${listener.id} ${Math.round(offerMs)}`)
+    const text = encodeBatch(
+      this.highestToken,
+      calls,
+      `${listener.id} ${listener.pace.describe(engine.deliversNotices, sentAt)}`,
+    )
     engine.run(this.index, text, batch.awaitsReplicas).then(
       (reply) => {
         group.inFlight--
         this.outage = undefined
         const now = readClock()
         const { wasHealed, lines, audited } = decodeBatch(reply, calls.length)
-        listener.onRoundTrip(now - sentAt)
+        listener.pace.measure(now - sentAt, now)
         if (wasHealed) listener.onHealed()
         for (const entry of audited) listener.onAudit(entry)
         for (const [i, { request, caller }] of calls.entries())

@@ -66,8 +66,8 @@ export class Alarms {
   }
 
   /** The length of this process's latest pause that ended after `since`, to within one heartbeat; or 0. */
-  pauseSince(since: number): number {
-    const gapMs = readClock() - this.#lastBeatAt
+  pauseSince(since: number, now = readClock()): number {
+    const gapMs = this.#heartbeat ? now - this.#lastBeatAt : 0
     if (gapMs >= PAUSE_MS) return Math.round(gapMs)
     return this.#lastPause.endedAt > since ? this.#lastPause.ms : 0
   }

@@ -3,8 +3,9 @@
 import fc from 'fast-check'
 import { afterEach, expect, test, vi } from 'vitest'
 import { createCoordinator } from '../../coordinator/index.ts'
+import { EngineFailure } from '../../coordinator/script/engine.ts'
 import { ControlledRedis } from '../../testing/engine.ts'
-import { listAll } from './helpers.ts'
+import { gate, listAll } from './helpers.ts'
 
 // The library keeps real time whatever a test fakes. Here it must follow the simulated clock.
 vi.mock('../../protocol/time.ts', async (original) => ({
@@ -65,7 +66,13 @@ class CrashableRedis extends ControlledRedis {
     }
     const engine = super.connect({ id: owner.id, prefix: owner.prefix, onNotice })
     this.lastLink = Object.assign(link, { close: engine.close })
-    return { ...engine, run: (...args) => (link.crashed ? new Promise(() => {}) : engine.run(...args)) }
+    const run = (...args) => {
+      if (link.crashed) return new Promise(() => {})
+      const { lostReply } = link
+      link.lostReply = undefined
+      return engine.run(...args).then((reply) => lostReply ?? reply)
+    }
+    return { ...engine, run }
   }
 
   evaluate(script, prefix, batch) {
@@ -224,16 +231,17 @@ class World {
     if (!call || call.resources.length > 1) return
     const { log } = this.redis
     const before = log.length
-    await call.lease.release()
+    const failure = gate()
+    if (isRepeated) call.process.link.lostReply = failure.then((error) => Promise.reject(error))
+    call.lease.release()
     await settle()
     // Any request for a lock has waited for the replica, which then has all that came before it.
-    const kept = Math.max(before, log.findLastIndex(([batch]) => batch.includes('acquire ')) + 1)
-    const lost = log.slice(kept)
-    this.redis.failOver(kept)
+    this.redis.failOver(Math.max(before, log.findLastIndex(([batch]) => batch.includes('acquire ')) + 1))
     for (const each of this.calls) each.failedOver = true
     if (!isRepeated) return
     await this.pass(500)
-    for (const [batch] of lost) this.redis.evaluate(this.redis.script, this.prefix, batch)
+    failure.open(new EngineFailure('The primary has failed', true))
+    await settle()
   }
 
   async stepClock(ms) {
@@ -263,6 +271,7 @@ const UP_TO_A_CLAIM = [
 const EXAMPLES = [
   [...UP_TO_A_CLAIM.slice(0, 2), ['delayNotices', 1], ['release', 0], ['pass', 7000]],
   [...UP_TO_A_CLAIM, ['loseRelease', 0, true], ['pass', 2500]],
+  [...UP_TO_A_CLAIM, ['delayNotices', 0], ['loseRelease', 0, true], ['pass', 2500]],
   [...UP_TO_A_CLAIM, ['loseRelease', 0, false], ['pass', 7000]],
   [...UP_TO_A_CLAIM, ['delayNotices', 2], ['release', 0], ['pass', 700], ['crash', 2], ['pass', 7000]],
 ]

@@ -32,7 +32,7 @@ function play(script, key, calls) {
   let nowMs = START_MS
   const run = (operations) => {
     const columns = [0, 1, 2].flatMap((column) => operations.map((operation) => operation[column]))
-    const words = [0, nowMs, 'c 100', operations.length, ...columns, ''].join('\t')
+    const words = [0, nowMs, 'c 100 10', operations.length, ...columns, ''].join('\t')
     return script(key, words, `${nowMs}000`).split('\r')[0].split('\n').slice(1)
   }
   const seen = Object.fromEntries(NAMES.map((name) => [name, []]))

@@ -11,7 +11,7 @@ const blocking = (ms) =>
   `setInterval(() => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ${ms}), 1).unref()`
 
 describe('a hand-off to another process', () => {
-  /** `next` has a standing claim behind `holder`. Its link is silent, so it can neither withdraw it nor ask again. */
+  /** `next` has a standing claim behind `holder`. It is far from Redis, so that the claim stands for a while. */
   async function standingClaim({ open, relay, redis, prefix }) {
     const [locks, far] = [open(), open({ redis: relay.url, ttlMs: 8000 })]
     relay.delayMs = 100
@@ -34,14 +34,29 @@ describe('a hand-off to another process', () => {
     })
   }
 
-  test('is granted by the release, and counts from the claim', async ({ open, relay, redis, prefix }) => {
+  test('counts from the claim', async ({ open, relay, redis, prefix }) => {
     const { locks, holder, next } = await standingClaim({ open, relay, redis, prefix })
-    const [, { holders }] = await Promise.all([holder.release(), locks.inspect('r')])
+    await holder.release()
     const lease = await next
-    expect(holders[0].token).toBe(lease.token)
     expect(lease.token).toBeGreaterThan(holder.token)
     const stored = await locks.inspect('r')
     expect(lease.remainingMs).toBeLessThan(stored.holders[0].remainingMs)
+  })
+
+  test('is only offered to a waiter that has been silent since its claim', async ({
+    open,
+    relay,
+    redis,
+    prefix,
+  }) => {
+    const { locks, holder, next } = await standingClaim({ open, relay, redis, prefix })
+    relay.silent = true
+    failureOf(next)
+    // Longer than a claim stands at this distance, and far shorter than its TTL.
+    await sleep(1500)
+    await holder.release()
+    expect((await locks.inspect('r'))?.holders.filter(({ token }) => token > 0) ?? []).toEqual([])
+    expect(await open().tryAcquire('r', { waitMs: 4000 })).not.toBeNull()
   })
 
   test('goes back to an offer if the hold ahead turns out to be long', async ({

@@ -2,7 +2,7 @@
 --
 -- KEYS[1]  the partition: one hash that holds its counter, clock, locks and audit log
 -- ARGV[1]  words, each ended by a zero byte, because one argument costs both sides far less than a hundred:
---          the highest token the caller has seen, the caller's time in ms, "<coordinator id> <offer ms>" (see
+--          the highest token the caller has seen, the caller's time in ms, "<coordinator id> <pace>" (see
 --          presence.lua), n, and then n resources (as fields, "r:<name>"), n lease ids and n requests (see
 --          operations.lua). An empty request repeats the one before.
 -- Reply    lines: "healed" or "-", then one reply per operation, then the audit entries they made

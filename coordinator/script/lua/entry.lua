@@ -3,7 +3,7 @@
 --   <lease id> <state> <deadline> <token> <since> <kind> <ttl ms> <max hold ms> <via> <owner>
 --
 -- state  "waiting", "ready" (reserved for this waiter, which has yet to claim it) or "held"
--- token  "0" until it is held, or "00" for a waiter with a standing claim (see queue.lua)
+-- token  "0" until it is held; "00" for a waiter with a standing claim, and "000" for a slow one (see queue.lua)
 -- kind   "exclusive", "shared" or a number of permits. "5+2" is a hold on 1 + 2 of 5 permits; in a header, it says
 --        that the holders have 2 permits beyond one each.
 -- via    where notices go: "-" for the lease id itself, or the address of the request that acts for the lease.
@@ -15,9 +15,9 @@
 -- however long the queue is.
 --
 -- Borrows  changes, key (batch.lua); digits (state.lua)
--- Gives    CLAIMED, KEPT, NONE, edit, encode, get, insert, isHeader, isLock, newEntry, open, put, read, saveAll,
---          termsOf, unlink
-local NONE, KEPT, CLAIMED = '-', '=', '00'
+-- Gives    CLAIMED, KEPT, NONE, SLOW, edit, encode, get, insert, isHeader, isLock, newEntry, open, put, read,
+--          saveAll, termsOf, unlink
+local NONE, KEPT, CLAIMED, SLOW = '-', '=', '00', '000'
 
 local function get(field)
   if changes[field] ~= nil then return changes[field] end

@@ -1,10 +1,10 @@
 -- The operations on a lease. A request is a verb and its words; each verb is idempotent by lease id,
 -- because a caller that got no reply asks again. <terms> is an entry from <kind> on (see entry.lua).
 --
--- Borrows  digits, now, nowText (state.lua); CLAIMED, KEPT, NONE, edit, insert, newEntry, open, read, termsOf, unlink
---          (entry.lua); audit (audit.lua); POLL_MS, WAITER_MS, showPresence (presence.lua); advance, budget,
---          callerId, callerOwner, dueIn, enqueue, hasClaim, hasRoom, holdUntil, isHurried, isSemaphore, liveEntry,
---          placeOf, remove, reserve (queue.lua)
+-- Borrows  digits, now, nowText (state.lua); CLAIMED, KEPT, NONE, SLOW, edit, insert, newEntry, open, read, termsOf,
+--          unlink (entry.lua); audit (audit.lua); POLL_MS, WAITER_MS, showPresence (presence.lua); advance, budget,
+--          callerId, callerOwner, dropClaim, dueIn, enqueue, hasClaim, hasRoom, holdUntil, isHurried, isSemaphore,
+--          liveEntry, mayClaim, placeOf, remove, reserve (queue.lua)
 -- Gives    perform, verbs
 local verbs = {}
 
@@ -18,11 +18,12 @@ local function withVia(terms, via, maxHoldMs)
 end
 
 -- A waiter asks again when what is in its way is due, and at least every POLL_MS in case a waiter ahead has died.
--- One that has only an exclusive holder ahead will be told of any change, and may sleep for longer.
+-- One that has only an exclusive holder ahead will be told of any change, and may sleep for longer, unless it has
+-- a claim to withdraw.
 local function describeWait(lock, entry)
   local isFirst, isReserved = lock.firstWaiter == entry.id, read(lock, lock.first).state == 'ready'
-  local longestMs = isFirst and lock.kind == 'exclusive' and not isReserved and 30000 or POLL_MS
-  local pollMs = (isFirst or isReserved) and math.min(dueIn(lock), longestMs) or POLL_MS
+  local maySleep = isFirst and lock.kind == 'exclusive' and not isReserved and not hasClaim(entry)
+  local pollMs = (isFirst or isReserved) and math.min(dueIn(lock), maySleep and 30000 or POLL_MS) or POLL_MS
   local place = format('%d %s %s', lock.waiters, entry.previous, entry.since)
   local claim = hasClaim(entry) and digits(entry.deadline) or '0'
   return format('queued %s %d %s %s %s', describeHolder(lock), pollMs, place, claim, showPresence())
@@ -76,24 +77,21 @@ function verbs.acquire(lock, id, words, earlier)
     holdUntil(lock, entry, now + asked.ttlMs)
     return entry.token
   end
-  if earlier and earlier.claims and lock.firstWaiter == id then
+  if earlier and earlier.claims and mayClaim(lock, entry) then
     edit(lock, id).token, entry.deadline = CLAIMED, now + asked.ttlMs
+  elseif earlier and earlier.slowMs then
+    edit(lock, id).token, entry.deadline = SLOW, now + math.max(WAITER_MS, earlier.slowMs + 0)
   end
   return budget <= 0 and 'again' or describeWait(lock, entry)
 end
 
--- wait|claim <since> <lease id> <lease id> acquire …: the same from a waiter that has been queued before. If it has
--- been dropped since, it gets its place back; the two ids were ahead of it. "claim" leaves a standing claim if the
--- waiter is first in line.
-local function askAgain(lock, id, words, claims)
-  local since, hint, otherHint, request = match(words, '^(%d+) (%S+) (%S+) acquire (.*)')
-  return verbs.acquire(lock, id, request, { since = since, hint = hint, otherHint = otherHint, claims = claims })
-end
-
-verbs.wait = askAgain
-
-function verbs.claim(lock, id, words)
-  return askAgain(lock, id, words, true)
+-- wait <how> <since> <lease id> <lease id> acquire …: the same from a waiter that has been queued before. If it has
+-- been dropped since, it gets its place back; the two ids were ahead of it. <how> is "-", or "claim" to leave a
+-- standing claim if it may, or the ms within which a slow waiter expects to be heard again.
+function verbs.wait(lock, id, words)
+  local how, since, hint, otherHint, request = match(words, '^(%S+) (%d+) (%S+) (%S+) acquire (.*)')
+  local earlier = { since = since, hint = hint, otherHint = otherHint, claims = how == 'claim', slowMs = tonumber(how) }
+  return verbs.acquire(lock, id, request, earlier)
 end
 
 -- beat: keeps all the caller's waiters in their places. <epoch>
@@ -120,12 +118,16 @@ function verbs.renew(lock, id, words)
 end
 
 -- release [via]: ends a hold or a wait; with an address as <via>, only one made through that address.
--- "released", or "gone". With "-" as <via>, the first is followed by the ms that the entry lasted.
+-- "released", or "gone". With "-" as <via>, the first is followed by the ms that the entry lasted. A release that
+-- may have been sent before must have a <via>.
 function verbs.release(lock, id, via)
   local entry = liveEntry(lock, id)
   local own = entry and (via == '' or via == NONE or via == entry.terms.via)
   if own then remove(lock, entry) end
-  if own and entry.state == 'held' then lock.heldMs = now - entry.since end
+  if own and entry.state == 'held' then
+    lock.heldMs = now - entry.since
+    if via == '' then dropClaim(lock, true) end
+  end
   advance(lock)
   if not own then return 'gone' end
   return via == NONE and 'released ' .. digits(now - entry.since) or 'released'
@@ -135,7 +137,8 @@ end
 -- because no work runs under it that could be stuck. "released", or "gone".
 function verbs.keep(lock, id, ms)
   local entry = liveEntry(lock, id)
-  if not entry or entry.state ~= 'held' then return verbs.release(lock, id, '') end
+  if not entry or entry.state ~= 'held' then return verbs.release(lock, id, NONE) end
+  dropClaim(lock)
   entry.terms = withVia(entry.terms, KEPT, '0')
   holdUntil(lock, entry, now + ms)
   return 'released'

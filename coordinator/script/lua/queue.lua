@@ -2,10 +2,12 @@
 --
 -- By an offer. The lock is reserved, the waiter is told, and its next request starts the hold. A reservation lapses
 -- quickly. The waiter is then dropped, and comes back to its old place with the time at which it first arrived.
+-- A slow waiter, whose process keeps missing its offers, has named a later deadline for the next one.
 --
 -- By a standing claim, which saves a round trip. The first waiter asks ahead of time, its TTL starts at once, and
--- the release grants it the lock. Nobody passes a claim until its waiter withdraws it or that TTL ends. So a replica
--- that has the claim keeps the others out, even if it misses the grant.
+-- the release grants it the lock. Nobody passes a claim that may have been granted until its waiter withdraws it or
+-- that TTL ends. So a replica that has the claim keeps the others out, even if it misses the grant. A release that
+-- comes more than a few ms after the claim makes an offer instead, because the waiter may have died since.
 --
 -- A notice is "<address> <news>", and the news is one of
 --   ready                     ask again now
@@ -13,11 +15,11 @@
 --   granted <token> <claim>   the claim with that deadline has become a hold
 --   expired <token> | revoked <by> <reason>
 --
--- Borrows  notices (batch.lua); digits, mint, now, nowText (state.lua); CLAIMED, KEPT, NONE, edit, insert, read,
---          unlink (entry.lua); audit, auditSwept (audit.lua); POLL_MS, addressOf, coordinatorOf,
+-- Borrows  notices (batch.lua); digits, mint, now, nowText (state.lua); CLAIMED, KEPT, NONE, SLOW, edit, insert,
+--          read, unlink (entry.lua); audit, auditSwept (audit.lua); POLL_MS, WAITER_MS, addressOf, coordinatorOf,
 --          deadlineOf, markSilent, presenceOf (presence.lua)
--- Gives    advance, budget, callerId, callerOwner, dueIn, enqueue, expire, hasClaim, hasRoom, holdUntil, isHurried,
---          isSemaphore, liveEntry, notify, placeOf, remove, reserve
+-- Gives    advance, budget, callerId, callerOwner, dropClaim, dueIn, enqueue, expire, hasClaim, hasRoom, holdUntil,
+--          isHurried, isSemaphore, liveEntry, mayClaim, notify, placeOf, remove, reserve
 
 -- Entries that one call may expire or admit. What is left waits for the next call, so Redis stays responsive.
 local budget = 100
@@ -44,6 +46,24 @@ end
 
 local function hasClaim(entry)
   return entry.token == CLAIMED and entry.state == 'waiting' and entry.deadline > now
+end
+
+-- Only a lone holder's own release can show that a claim was not granted, so only behind one is a claim made. If
+-- that holder crashes, the claim ends at about the same time as its hold.
+local function mayClaim(lock, entry)
+  if lock.firstWaiter ~= entry.id or lock.kind ~= 'exclusive' then return false end
+  local ahead = read(lock, lock.first).terms
+  return ahead.via == NONE and entry.terms.ttlMs + 0 <= ahead.ttlMs + WAITER_MS
+end
+
+-- For a holder that has never sent a release before. No claim behind it can have been granted then, even by a
+-- primary that has failed since. With `isFreshKept`, one that has only just been made is left.
+local function dropClaim(lock, isFreshKept)
+  local entry = read(lock, lock.firstWaiter)
+  if not (entry and hasClaim(entry)) then return end
+  local claimedAt, presence = entry.deadline - entry.terms.ttlMs, presenceOf(coordinatorOf(entry))
+  if isFreshKept and presence and now - claimedAt <= match(presence.pace, ' (%d+)') + 0 then return end
+  edit(lock, entry.id).token, entry.deadline = '0', claimedAt + WAITER_MS
 end
 
 -- The id of the entry behind which a waiter belongs that first arrived at `since`. The search starts at the first
@@ -152,8 +172,8 @@ local function admit(lock, entry, deadline)
   end
   -- An offer ends with its waiter's own sign of life, so waiters that died together are gone together.
   local presence = presenceOf(coordinatorOf(entry))
-  local offerMs = presence and presence.offerMs or math.max(entry.terms.ttlMs + 0, POLL_MS + 100)
-  reserve(lock, entry, math.min(deadline, now + offerMs))
+  local offerMs = presence and match(presence.pace, '%d+') or math.max(entry.terms.ttlMs + 0, POLL_MS + 100)
+  reserve(lock, entry, math.max(math.min(deadline, now + offerMs), entry.token == SLOW and entry.deadline or 0))
   notify(entry, 'ready')
 end
 
