@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto'
 import { type StaleMessage, staleChannel } from '../protocol/channels.ts'
 import { restContext, unfenced } from '../protocol/context.ts'
+import { type Signer, signerOf } from '../protocol/fence.ts'
 import type { Resources } from '../protocol/resource.ts'
 import { nextTick, performance, sleep } from '../protocol/time.ts'
 import { Acquisition, type AcquisitionHost, type Variant } from './acquiring/acquisition.ts'
@@ -59,7 +60,7 @@ export class Session implements AcquisitionHost, Subscriber, BatchListener {
   readonly deadlocks: Deadlocks = new Deadlocks(this)
   readonly defaults: Plan
   readonly prefix: string
-  readonly secret: string | undefined
+  readonly signer: Signer | undefined
   readonly partitions: Partitions
   readonly fallback: Fallback | undefined
   readonly metrics: Metrics | undefined
@@ -71,7 +72,7 @@ export class Session implements AcquisitionHost, Subscriber, BatchListener {
   constructor(options: CoordinatorOptions, emit: Emit) {
     this.defaults = defaultPlanOf(options)
     this.prefix = options.prefix ?? 'fencepost'
-    this.secret = options.secret
+    this.signer = options.secret === undefined ? undefined : signerOf(options.secret)
     // Listeners run later and with no fence in context, so that they cannot break a lock.
     this.emit = (name, ...args) => nextTick(unfenced, () => emit(name, ...args))
     this.partitions = new Partitions(openEngine(options, this), this)

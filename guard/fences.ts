@@ -2,7 +2,7 @@
 import { timingSafeEqual } from 'node:crypto'
 import type { FenceInContext } from '../protocol/context.ts'
 import { invalid } from '../protocol/errors.ts'
-import { FENCE_HEADER, type Fence, parseFences, signatureOf } from '../protocol/fence.ts'
+import { FENCE_HEADER, type Fence, parseFences, type Signer, signedPart } from '../protocol/fence.ts'
 import {
   BadSignatureError,
   FenceRequiredError,
@@ -24,7 +24,7 @@ export function fencesOf(
   resources: readonly string[],
   headers: HeaderSource,
   readOnly: boolean,
-  { require, issuer, secrets }: Settings,
+  { require, issuer, signers }: Settings,
 ): FenceInContext[] {
   const header = headerIn(headers, FENCE_HEADER)
   if (header === undefined) {
@@ -40,7 +40,7 @@ export function fencesOf(
       const opened = listOf(fences.map((fence) => fence.resource))
       throw new WrongResourceError(`This request needs a fence for "${resource}", but has one for ${opened}`)
     }
-    if (secrets) checkSignature(fence, secrets)
+    if (signers) checkSignature(fence, signers)
     if (fence.mode === 'shared' && !readOnly) {
       throw new ReadOnlyFenceError(`A shared lease on "${resource}" cannot write. Take an exclusive one`)
     }
@@ -90,11 +90,11 @@ function fenceRequired(resources: readonly string[], readOnly: boolean): FenceRe
   )
 }
 
-function checkSignature(fence: Fence, secrets: readonly string[]): void {
+function checkSignature(fence: Fence, signers: readonly Signer[]): void {
   if (!fence.signature)
     throw new BadSignatureError("The fence is not signed. Give the coordinator the guard's secret")
   const given = Buffer.from(fence.signature)
-  if (!secrets.some((secret) => timingSafeEqual(given, Buffer.from(signatureOf(fence, secret))))) {
+  if (!signers.some((sign) => timingSafeEqual(given, Buffer.from(sign(signedPart(fence)))))) {
     throw new BadSignatureError("The fence's signature matches none of the guard's secrets")
   }
 }

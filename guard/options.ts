@@ -1,6 +1,6 @@
 import { checkChoice, checkInteger, checkOptionNames } from '../protocol/arguments.ts'
 import { InvalidArgumentError, invalid } from '../protocol/errors.ts'
-import { checkSecret } from '../protocol/fence.ts'
+import { checkSecret, signerOf } from '../protocol/fence.ts'
 import type { Issuer, Store } from './store.ts'
 import { checkTrailOptions, TRAIL_OPTIONS, type TrailOptions } from './trail.ts'
 
@@ -40,7 +40,7 @@ export function checkOptions<Tx>(options: GuardOptions<Tx>) {
     ...checkTrailOptions(options),
     store,
     issuer,
-    secrets,
+    signers: secrets?.map(signerOf),
     require: checkChoice('require', options.require ?? 'all', ['all', 'writes', 'none']),
     waitMs: checkWaitMs(options.waitMs),
     maxTurnMs: checkInteger('maxTurnMs', options.maxTurnMs ?? 60_000, 1, DAY_MS),

@@ -1,7 +1,7 @@
 // The fence's wire format. One fence per resource, separated by commas:
 //
 //   Fencing-Token: stock:42;token=1798891200000001;lease=Vq3x9TkA1b2c.7;mode=exclusive;sig=…
-import { createHmac } from 'node:crypto'
+import { hash } from 'node:crypto'
 import { InvalidArgumentError } from './errors.ts'
 import { MalformedFenceError } from './refusals.ts'
 import { checkName, decodeWord, encodeWord, MAX_RESOURCES } from './resource.ts'
@@ -21,20 +21,34 @@ export interface Fence {
 const FENCE =
   /^([!-:<-~]+);token=([1-9]\d{0,15});lease=([\w.-]{1,64});mode=(exclusive|shared)(?:;sig=([\w-]{22}))?$/
 const MIN_SECRET_LENGTH = 16
+const BLOCK_BYTES = 64
 
-function signedPart({ resource, token, leaseId, mode }: Fence): string {
+/** Always ASCII. */
+export function signedPart({ resource, token, leaseId, mode }: Fence): string {
   return `${encodeWord(resource)};token=${token};lease=${leaseId};mode=${mode}`
 }
 
-/** The first 22 base64url characters (132 bits) of an HMAC-SHA256 over all that precedes `;sig=`. */
-export function signatureOf(fence: Fence, secret: string): string {
-  return createHmac('sha256', secret).update(signedPart(fence)).digest('base64url').slice(0, 22)
+/** Gives the signature of all that precedes `;sig=`. */
+export type Signer = (text: string) => string
+
+/**
+ * The first 22 base64url characters (132 bits) of an HMAC-SHA256. It is the two hashes of RFC 2104, because
+ * `createHmac` sets up its key for every message, and so takes nearly as long as a whole lock cycle.
+ */
+export function signerOf(secret: string): Signer {
+  const key = Buffer.alloc(BLOCK_BYTES)
+  const bytes = Buffer.from(secret)
+  key.set(bytes.length > BLOCK_BYTES ? hash('sha256', bytes, 'buffer') : bytes)
+  const [inner, outer] = [0x36, 0x5c].map((pad) => String.fromCharCode(...key.map((byte) => byte ^ pad)))
+  return (text) => {
+    const digest = hash('sha256', Buffer.from(inner + text, 'binary'), 'binary')
+    return hash('sha256', Buffer.from(outer + digest, 'binary'), 'base64url').slice(0, 22)
+  }
 }
 
-export function formatFences(fences: readonly Fence[], secret?: string): string {
-  return fences
-    .map((fence) => signedPart(fence) + (secret === undefined ? '' : `;sig=${signatureOf(fence, secret)}`))
-    .join(', ')
+export function formatFences(fences: readonly Fence[], sign?: Signer): string {
+  const parts = fences.map(signedPart)
+  return (sign ? parts.map((part) => `${part};sig=${sign(part)}`) : parts).join(', ')
 }
 
 export function parseFences(header: string): Fence[] {

@@ -49,7 +49,7 @@ export async function startProxy(options: ProxyOptions): Promise<{ close(): Prom
 
   const store = storeAt(options.store, options.guard.issuer)
   const guard = { ...options.guard, require: options.routing.require, store, registry, onError }
-  const { require, issuer, secrets = [], waitMs, maxTurnMs } = checkOptions(guard)
+  const { require, issuer, signers = [], waitMs, maxTurnMs } = checkOptions(guard)
   // Every mistake has been reported by now, before the store is touched.
   await store.check().catch(async (error) => {
     if (!router.enforces && !(error instanceof InvalidArgumentError)) return onError(error)
@@ -93,7 +93,7 @@ export async function startProxy(options: ProxyOptions): Promise<{ close(): Prom
     const url = await listenAs('--port', server, host, port)
     const { mode, open } = options.routing
     const routes = router.routes.map(({ text }) => text)
-    const signing = ['off', 'on', 'rotating'][secrets.length]
+    const signing = ['off', 'on', 'rotating'][signers.length]
     const where = { url, adminUrl, upstream: upstream.origin, store: store.name }
     const rules = { mode, routes, open: open.map(({ text }) => text), require, issuer, signing }
     log.info({ ...where, ...rules, waitMs, maxTurnMs, maxBodyBytes }, 'listening')

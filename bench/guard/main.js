@@ -1,7 +1,7 @@
 // node bench/guard/main.js [writes] [mysql-writes] [routes] [signed] [bounded] [memory] [postgres] [mysql] [sqlite] [redis]
 import { execFileSync } from 'node:child_process'
 import { createGuard, memoryStore } from '../../dist/guard/index.js'
-import { formatFences } from '../../dist/protocol/fence.js'
+import { formatFences, signerOf } from '../../dist/protocol/fence.js'
 import { median, spread } from '../figures.js'
 
 const print = (label, value, unit = '/s') =>
@@ -14,14 +14,14 @@ let serial = 0
 /** Scattered, so that new marks land all over an index and not at its end. */
 const newName = () => `order:${Math.imul(serial++, 0x9e3779b1) >>> 0}`
 
-function send(guard, resource = newName(), secret = undefined) {
+function send(guard, resource = newName(), signer = undefined) {
   const fence = {
     resource,
     token: Date.now() * 1000 + 1e6,
     leaseId: `Vq3x9TkA1b2c.${serial}`,
     mode: 'exclusive',
   }
-  return guard.run(resource, { 'fencing-token': formatFences([fence], secret) }, () => {})
+  return guard.run(resource, { 'fencing-token': formatFences([fence], signer) }, () => {})
 }
 
 /** Requests per second from 16 callers, on new names, for 300 ms or `most` requests. */
@@ -95,7 +95,8 @@ const SECTIONS = {
   async signed() {
     const contender = (secret) => {
       const guard = createGuard({ store: memoryStore(), secret })
-      return () => rateOf(() => send(guard, undefined, secret))
+      const signer = secret && signerOf(secret)
+      return () => rateOf(() => send(guard, undefined, signer))
     }
     const [plain, signed] = await race([undefined, 'a secret for the benchmark'].map(contender))
     print('Format and guard.run, unsigned', median(plain))

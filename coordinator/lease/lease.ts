@@ -2,7 +2,7 @@ import { checkFunction } from '../../protocol/arguments.ts'
 import { type StepMessage, steps } from '../../protocol/channels.ts'
 import * as context from '../../protocol/context.ts'
 import { InvalidArgumentError } from '../../protocol/errors.ts'
-import { FENCE_HEADER, type Fence, formatFences } from '../../protocol/fence.ts'
+import { FENCE_HEADER, type Fence, formatFences, type Signer } from '../../protocol/fence.ts'
 import { OutcomeUnknownError } from '../../protocol/refusals.ts'
 import type { Resources } from '../../protocol/resource.ts'
 import { LeaseLostError, type LossReason } from '../errors.ts'
@@ -63,7 +63,7 @@ export interface Lease extends AsyncDisposable {
 }
 
 export interface LeaseHost {
-  readonly secret: string | undefined
+  readonly signer: Signer | undefined
   readonly metrics: Metrics | undefined
   /** How many `withLock` callbacks are running. */
   running: number
@@ -152,7 +152,7 @@ export class HeldLease implements Lease, Holder, context.Scope {
   }
 
   headers(): Record<string, string> {
-    this.#header ??= formatFences(fencesOf(this.#holds), this.#host.secret)
+    this.#header ??= formatFences(fencesOf(this.#holds), this.#host.signer)
     return this.#header ? { [FENCE_HEADER]: this.#header } : {}
   }
 

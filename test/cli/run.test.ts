@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterAll, beforeAll, expect, test } from 'vitest'
 import { createCoordinator } from '../../coordinator/index.ts'
-import { parseFences, signatureOf } from '../../protocol/fence.ts'
+import { parseFences, signedPart, signerOf } from '../../protocol/fence.ts'
 import { sleep } from '../coordinator/helpers.ts'
 import { scratchFolder } from '../support/processes.ts'
 import { startRedis } from '../support/redis.ts'
@@ -33,7 +33,7 @@ test('the command gets its arguments, input and a signed fence, and its exit cod
   const { code, stdout, stderr } = await run(args, { FENCEPOST_SECRET: secret }, 'input').ended
   const [header, ...rest] = stdout.split('\n')
   const [fence] = parseFences(header)
-  expect(fence.signature).toBe(signatureOf(fence, secret))
+  expect(fence.signature).toBe(signerOf(secret)(signedPart(fence)))
   expect(rest).toEqual([String(fence.token), 'a job', '--wait', '--version', '$HOME *', 'input'])
   expect([code, stderr]).toEqual([3, ''])
   expect(await locks.inspect('a job')).toBeNull()

@@ -1,7 +1,7 @@
 import { once } from 'node:events'
 import { describe, onTestFinished, test } from 'vitest'
 import { createGuard } from '../../guard/index.ts'
-import { formatFences } from '../../protocol/fence.ts'
+import { formatFences, signerOf } from '../../protocol/fence.ts'
 import { storeConformance } from '../../testing/store-conformance.ts'
 
 /** Ahead of the floor of any memory store that these tests create. */
@@ -12,7 +12,7 @@ export function fence(resources, step, { secret, ...fields } = {}) {
   return {
     'Fencing-Token': formatFences(
       [resources].flat().map((resource) => ({ resource, ...common })),
-      secret,
+      secret && signerOf(secret),
     ),
   }
 }

@@ -1,7 +1,8 @@
+import { createHmac } from 'node:crypto'
 import { readFileSync } from 'node:fs'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { formatFences, parseFences } from '../../protocol/fence.ts'
+import { formatFences, parseFences, signerOf } from '../../protocol/fence.ts'
 import { REFUSAL_CODES, refusalFrom } from '../../protocol/refusals.ts'
 
 const page = (name) => readFileSync(new URL(`../../docs/${name}`, import.meta.url), 'utf8')
@@ -11,9 +12,22 @@ test("the manual's test vectors hold", () => {
   const vectors = [...page('formats.md').matchAll(/^\| `(.+?)` \| `(\w+)` \| (?:`(.+?)` )?\| `(.+)` \|/gm)]
   expect(vectors).toHaveLength(3)
   for (const [, resource, mode, secret, header] of vectors) {
-    expect(formatFences([{ ...common, resource, mode }], secret)).toBe(header)
+    expect(formatFences([{ ...common, resource, mode }], secret && signerOf(secret))).toBe(header)
     expect(parseFences(header)).toMatchObject([{ ...common, resource, mode }])
   }
+})
+
+test("a signature is Node's own HMAC, for secrets shorter and longer than a block", () => {
+  const secrets = fc.oneof(
+    fc.string({ unit: 'binary', maxLength: 40, size: 'max' }),
+    fc.integer({ min: 62, max: 66 }).map((length) => 'k'.repeat(length)),
+  )
+  const property = fc.property(secrets, fc.string({ maxLength: 2000, size: 'max' }), (secret, text) => {
+    expect(signerOf(secret)(text)).toBe(
+      createHmac('sha256', secret).update(text).digest('base64url').slice(0, 22),
+    )
+  })
+  fc.assert(property, { seed: 1, numRuns: 500 })
 })
 
 test('any Unicode names survive the header, as printable ASCII', () => {

@@ -7,7 +7,7 @@ import { promisify } from 'node:util'
 import express from 'express'
 import { expect, onTestFinished, test } from 'vitest'
 import { createGuard, memoryStore } from '../../guard/index.ts'
-import { formatFences } from '../../protocol/fence.ts'
+import { formatFences, signerOf } from '../../protocol/fence.ts'
 import { refusalReply } from '../../protocol/problem.ts'
 import { StaleTokenError } from '../../protocol/refusals.ts'
 import { serveForTest } from '../proxy/support.ts'
@@ -73,7 +73,7 @@ test("Python reports a guard's mark, so only one run is refused", async () => {
     leaseId: 'x',
     mode: 'exclusive',
   }
-  await guard.run('stock:42', { 'fencing-token': formatFences([ahead], secret) }, () => {})
+  await guard.run('stock:42', { 'fencing-token': formatFences([ahead], signerOf(secret)) }, () => {})
   await expect(python('lock.py')).rejects.toThrow('LeaseLost')
   await python('lock.py')
   expect(stock.count).toBe(4)

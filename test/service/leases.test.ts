@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto'
 import { Socket } from 'node:net'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
-import { parseFences, signatureOf } from '../../protocol/fence.ts'
+import { parseFences, signedPart, signerOf } from '../../protocol/fence.ts'
 import { Leases } from '../../service/leases.ts'
 import { startRedis } from '../support/redis.ts'
 import { startRelay } from '../support/relay.ts'
@@ -69,7 +69,7 @@ describe.each(['Redis', 'embedded'])('on %s', (engine) => {
     const { fence, tokens, lease } = await hold(names)
     const fences = parseFences(fence)
     expect(fences.map(({ resource, token }) => [resource, token])).toEqual(Object.entries(tokens))
-    for (const each of fences) expect(each.signature).toBe(signatureOf(each, secret))
+    for (const each of fences) expect(each.signature).toBe(signerOf(secret)(signedPart(each)))
     expect((await post('acquire', { resources: ['!', names[0]], waitMs: 0 })).status).toBe(409)
     expect(await locks.inspect('!')).toBeNull()
     expect((await post('release', lease)).body.released).toBe(true)
