@@ -21,7 +21,7 @@ export interface Fence {
 const FENCE =
   /^([!-:<-~]+);token=([1-9]\d{0,15});lease=([\w.-]{1,64});mode=(exclusive|shared)(?:;sig=([\w-]{22}))?$/
 const MIN_SECRET_LENGTH = 16
-const BLOCK_BYTES = 64
+const [BLOCK_BYTES, DIGEST_BYTES] = [64, 32]
 
 /** Always ASCII. */
 export function signedPart({ resource, token, leaseId, mode }: Fence): string {
@@ -39,16 +39,32 @@ export function signerOf(secret: string): Signer {
   const key = Buffer.alloc(BLOCK_BYTES)
   const bytes = Buffer.from(secret)
   key.set(bytes.length > BLOCK_BYTES ? hash('sha256', bytes, 'buffer') : bytes)
-  const [inner, outer] = [0x36, 0x5c].map((pad) => String.fromCharCode(...key.map((byte) => byte ^ pad)))
+  const padded = (pad: number, room: number) =>
+    Buffer.alloc(
+      BLOCK_BYTES + room,
+      key.map((byte) => byte ^ pad),
+    )
+  let inner = padded(0x36, 0)
+  const outer = padded(0x5c, DIGEST_BYTES)
   return (text) => {
-    const digest = hash('sha256', Buffer.from(inner + text, 'binary'), 'binary')
-    return hash('sha256', Buffer.from(outer + digest, 'binary'), 'base64url').slice(0, 22)
+    if (inner.length < BLOCK_BYTES + text.length) inner = padded(0x36, text.length)
+    const length = BLOCK_BYTES + inner.write(text, BLOCK_BYTES, 'binary')
+    outer.write(
+      hash('sha256', new Uint8Array(inner.buffer, inner.byteOffset, length), 'binary'),
+      BLOCK_BYTES,
+      'binary',
+    )
+    return hash('sha256', outer, 'base64url').slice(0, 22)
   }
 }
 
 export function formatFences(fences: readonly Fence[], sign?: Signer): string {
-  const parts = fences.map(signedPart)
-  return (sign ? parts.map((part) => `${part};sig=${sign(part)}`) : parts).join(', ')
+  let header = ''
+  for (const fence of fences) {
+    const part = signedPart(fence)
+    header += (header && ', ') + (sign ? `${part};sig=${sign(part)}` : part)
+  }
+  return header
 }
 
 export function parseFences(header: string): Fence[] {

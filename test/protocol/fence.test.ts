@@ -22,12 +22,16 @@ test("a signature is Node's own HMAC, for secrets shorter and longer than a bloc
     fc.string({ unit: 'binary', maxLength: 40, size: 'max' }),
     fc.integer({ min: 62, max: 66 }).map((length) => 'k'.repeat(length)),
   )
-  const property = fc.property(secrets, fc.string({ maxLength: 2000, size: 'max' }), (secret, text) => {
-    expect(signerOf(secret)(text)).toBe(
-      createHmac('sha256', secret).update(text).digest('base64url').slice(0, 22),
-    )
-  })
-  fc.assert(property, { seed: 1, numRuns: 500 })
+  const property = fc.property(
+    secrets,
+    fc.array(fc.string({ maxLength: 2000, size: 'max' })),
+    (secret, texts) => {
+      const sign = signerOf(secret)
+      for (const text of texts)
+        expect(sign(text)).toBe(createHmac('sha256', secret).update(text).digest('base64url').slice(0, 22))
+    },
+  )
+  fc.assert(property, { seed: 1, numRuns: 200 })
 })
 
 test('any Unicode names survive the header, as printable ASCII', () => {
