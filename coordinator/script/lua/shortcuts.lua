@@ -23,9 +23,12 @@ for i = 1, count do
     if beforeToken and not stored then
       local token = mint()
       changes[field], replies[i + 1] = id .. beforeToken .. token .. afterToken, token
-    elseif request == 'release' and stored and find(stored, id, 1, true) == 1 then
+    elseif (request == 'release' or request == 'release -') and stored and find(stored, id, 1, true) == 1 then
       local deadline = match(stored, '^ held (%d+)', #id + 1)
-      if deadline and deadline + 0 > now then changes[field], replies[i + 1] = false, 'released' end
+      if deadline and deadline + 0 > now then
+        local lasted = request ~= 'release' and digits(now - match(stored, ' held %d+ %d+ (%d+)'))
+        changes[field], replies[i + 1] = false, lasted and 'released ' .. lasted or 'released'
+      end
     end
   end
 
