@@ -1,27 +1,37 @@
 // Waiting on a store: for its answer, and for other processes to get out of the way.
 
 import { TurnTimeoutError } from '../protocol/refusals.ts'
-import { clearTimeout, nextLoop, performance, setTimeout, sleep } from '../protocol/time.ts'
+import { clearInterval, nextLoop, performance, setInterval, sleep } from '../protocol/time.ts'
 
 /** How long a store gets to connect, or to answer one call. */
 export const ANSWER_MS = 5000
 /** A waiter keeps its place in a store's queue this long after it last asked. */
 export const PLACE_MS = 1000
 const MAX_PAUSE_MS = 50
+const TICKS = 5
 
-/** Drivers wait for a silent server for minutes, so the deadline has to be ours. */
+/**
+ * Drivers wait for a silent server for minutes, so the deadline has to be ours. It counts ticks and not time, so that
+ * a pause of this process is not taken for the store's silence.
+ */
 export function within<T>(
   limitMs: number,
   answer: Promise<T>,
   onSilence?: (error: Error) => void,
 ): Promise<T> {
   return new Promise((resolve, reject) => {
-    const timer = setTimeout(() => {
-      const silence = new Error(`No answer from the store in ${limitMs} ms`)
-      reject(silence)
-      onSilence?.(silence)
-    }, limitMs)
-    answer.then(resolve, reject).then(() => clearTimeout(timer))
+    let ticks = 0
+    const timer = setInterval(
+      () => {
+        if (++ticks < TICKS) return
+        clearInterval(timer)
+        const silence = new Error(`No answer from the store in ${limitMs} ms`)
+        reject(silence)
+        onSilence?.(silence)
+      },
+      Math.ceil(limitMs / TICKS),
+    )
+    answer.then(resolve, reject).then(() => clearInterval(timer))
   })
 }
 

@@ -5,6 +5,7 @@ import { Redis } from 'ioredis'
 import pg from 'pg'
 import { afterAll, expect, onTestFinished, test } from 'vitest'
 import { postgresStore, redisStore } from '../../guard/index.ts'
+import { pause } from '../coordinator/helpers.ts'
 import { startPostgres } from '../support/postgres.ts'
 import { until } from '../support/processes.ts'
 import { startRedis } from '../support/redis.ts'
@@ -89,6 +90,20 @@ test.each(FAULTS)('Redis, %s: 503, no handler runs, it recovers, and no turn is 
     const fields = await redis.call('HKEYS', 'fencepost-guard:marks')
     return !fields.some((field) => field.startsWith('turn:'))
   })
+})
+
+test('a pause of the guard is not taken for the silence of its store', async () => {
+  const relay = await relayTo(postgres)
+  const errors = []
+  const guard = guardOn(STORES.PostgreSQL(relay.port), {
+    onError: (error) => errors.push(error),
+  })
+  await guard.run('paused', fence('paused', 1), () => {})
+  relay.delayMs = 100
+  const running = guard.run('paused', fence('paused', 2), () => {})
+  await sleep(50)
+  pause(5200)
+  expect([await outcome(running), errors]).toEqual(['ok', []])
 })
 
 const STORES = {
