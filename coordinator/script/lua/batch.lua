@@ -59,9 +59,7 @@ if w > 0 then redis.call('HSET', key, unpack(writes)) end
 if d > 0 then redis.call('HDEL', key, unpack(deletes)) end
 
 -- A coordinator that does not hear a notice gets a new epoch (see presence.lua), which its next heartbeat finds.
--- Redis writes first to the client that it was last given something for, so the notice of a grant is published last.
-for n = #notices, 1, -1 do
-  local notice = notices[n]
+for _, notice in ipairs(notices) do
   local heard = notice.needless and 1 or redis.pcall('SPUBLISH', key .. ':' .. notice.coordinator, notice.message)
   if type(heard) ~= 'number' or heard == 0 then
     local field = 'c:' .. notice.coordinator

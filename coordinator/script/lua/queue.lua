@@ -28,10 +28,11 @@ local callerId, callerOwner
 -- True if the current operation will not wait to see whether an overdue waiter comes back.
 local isHurried
 
-local function notify(entry, news)
+-- Redis writes first to the client that it was last given something for, so what can wait is published first.
+local function notify(entry, news, canWait)
   if entry.id == callerId then return end
   entry.notice = { coordinator = coordinatorOf(entry), message = addressOf(entry) .. ' ' .. news }
-  notices[#notices + 1] = entry.notice
+  table.insert(notices, canWait and 1 or #notices + 1, entry.notice)
 end
 
 local function isSemaphore(kind)
@@ -142,7 +143,7 @@ end
 
 local function tellNext(lock)
   local heldMs = lock.heldMs and ' ' .. digits(lock.heldMs) or ''
-  notify(read(lock, lock.firstWaiter), 'next ' .. digits(dueIn(lock)) .. heldMs)
+  notify(read(lock, lock.firstWaiter), 'next ' .. digits(dueIn(lock)) .. heldMs, true)
 end
 
 -- Starts or extends a hold.
