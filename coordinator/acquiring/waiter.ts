@@ -208,23 +208,15 @@ export class Waiter implements Alarm, Caller<AcquireReply>, InLine {
 
     const dueMs = reply.pollMs === POLL_MS ? this.pollMs : reply.pollMs + this.#host.pace.roundTripMs
     if (this.before && reply.pollMs < POLL_MS) this.#line.first.askBy(now + dueMs, now)
-    this.#sleepUntil(now + (this.#unpromptedMs(reply, now) ?? (this.before ? Infinity : dueMs)), now)
+    if (partition.group.engine.deliversNotices) this.#sleepUntil(this.before ? Infinity : now + dueMs, now)
+    else this.#sleepUntil(now + this.#pollMsWithoutNotices(reply, now), now)
     this.#applicant.onBlocked(resource)
     if (this.#early) this.onNotice(this.#early)
   }
 
-  /** When to ask again, for a waiter that cannot count on notices. */
-  #unpromptedMs({ pollMs, waiters }: Queued, now: number): number | undefined {
-    const { partition, via } = this.#entry
-    if (!partition.group.engine.deliversNotices) {
-      return Math.min(
-        pollMs,
-        POLL_MS,
-        Math.max(MIN_POLL_MS, waiters, (now - this.#holderChangedAt) * LATE_SHARE),
-      )
-    }
-    // The notices of a detached lease go to whichever request for it has asked last.
-    return via ? Math.min(pollMs, POLL_MS) : undefined
+  #pollMsWithoutNotices({ pollMs, waiters }: Queued, now: number): number {
+    const gapMs = Math.max(MIN_POLL_MS, waiters, (now - this.#holderChangedAt) * LATE_SHARE)
+    return Math.min(pollMs, POLL_MS, gapMs)
   }
 
   #onGrant(

@@ -1,5 +1,6 @@
 // Waiting under load: over a slow link, beside a blocked process, by the thousand, and through a stall.
 import { describe, expect } from 'vitest'
+import { Coordinator } from '../../coordinator/internal.ts'
 import { until } from '../support/processes.ts'
 import { scriptCalls, test } from './fixture.ts'
 import { failureOf, gate, lossOf, queued, sleep, times } from './helpers.ts'
@@ -152,6 +153,38 @@ describe.concurrent('idle waiters', () => {
       await Promise.all([...held.map((lease) => lease.release()), ...waits])
     },
   )
+
+  test('of the service share it too, and two requests for one lease are both answered', async ({
+    open,
+    redis,
+  }) => {
+    const holder = await open({ ttlMs: 600_000 }).acquire('r')
+    const [one, other] = times(2, () => Coordinator.detachedLeasesOf(open({ waitMs: Infinity })))
+    const keyOf = (i) => `the-key-of-lease-${i}`
+    const waits = times(200, (i) => one.acquire(keyOf(i), 'r'))
+    for (const wait of waits.slice(2)) failureOf(wait)
+    await queued(open(), 'r', 200)
+    const [calls, startedAt] = [await scriptCalls(redis), Date.now()]
+    await sleep(2500)
+    expect((await scriptCalls(redis)) - calls).toBeLessThan(2 + (Date.now() - startedAt) / 300)
+
+    const again = other.acquire(keyOf(1), 'r')
+    await sleep(1500)
+    await holder.release()
+    await (await waits[0]).release()
+    const [first, second] = await Promise.all([waits[1], again])
+    expect(first.token).toBe(second.token)
+  })
+
+  test('of the service queue again if their lease is released under them', async ({ open }) => {
+    const locks = open({ ttlMs: 600_000, waitMs: Infinity })
+    const [holder, detached] = [await locks.acquire('r'), Coordinator.detachedLeasesOf(locks)]
+    const wait = detached.acquire('the-key-of-a-lease', 'r')
+    await queued(locks, 'r', 1)
+    await detached.release('the-key-of-a-lease', 'r')
+    await holder.release()
+    expect((await wait).token).toBeGreaterThan(holder.token)
+  })
 
   test('find out that Redis has lost them', async ({ open, redis }) => {
     await open().acquire('r', { ttlMs: 600_000 })

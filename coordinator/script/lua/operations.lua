@@ -3,8 +3,8 @@
 --
 -- Borrows  digits, now, nowText (state.lua); CLAIMED, KEPT, NONE, SLOW, edit, insert, newEntry, open, read, termsOf,
 --          unlink (entry.lua); audit (audit.lua); POLL_MS, WAITER_MS, showPresence (presence.lua); advance, budget,
---          callerId, callerOwner, dropClaim, dueIn, enqueue, hasClaim, hasRoom, holdUntil, isHurried, isSemaphore,
---          liveEntry, mayClaim, placeOf, remove, reserve (queue.lua)
+--          callerId, callerOwner, cutOff, dropClaim, dueIn, enqueue, hasClaim, hasRoom, holdUntil, isHurried,
+--          isSemaphore, liveEntry, mayClaim, placeOf, remove, reserve (queue.lua)
 -- Gives    perform, verbs
 local verbs = {}
 
@@ -47,6 +47,7 @@ function verbs.acquire(lock, id, words, earlier)
   local entry = liveEntry(lock, id)
   if entry and entry.terms.word ~= asked.word then return 'mismatch ' .. entry.terms.word end
   if entry and entry.state ~= 'held' then
+    cutOff(entry, asked.via)
     -- The heartbeat keeps a waiter's place, so one that only asks again writes nothing of its own.
     local isUnchanged = entry.state == 'waiting' and entry.token == '0' and entry.terms == asked
     if not isUnchanged then edit(lock, id).deadline, entry.token, entry.terms = now + WAITER_MS, '0', asked end
@@ -124,6 +125,7 @@ function verbs.release(lock, id, via)
   local entry = liveEntry(lock, id)
   local own = entry and (via == '' or via == NONE or via == entry.terms.via)
   if own then remove(lock, entry) end
+  if own and via == NONE then cutOff(entry, via) end
   if own and entry.state == 'held' then
     lock.heldMs = now - entry.since
     if via == '' then dropClaim(lock, true) end

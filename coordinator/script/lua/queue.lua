@@ -18,8 +18,8 @@
 -- Borrows  notices (batch.lua); digits, mint, now, nowText (state.lua); CLAIMED, KEPT, NONE, SLOW, edit, insert,
 --          read, unlink (entry.lua); audit, auditSwept (audit.lua); POLL_MS, WAITER_MS, addressOf, coordinatorOf,
 --          deadlineOf, markSilent, presenceOf (presence.lua)
--- Gives    advance, budget, callerId, callerOwner, dropClaim, dueIn, enqueue, expire, hasClaim, hasRoom, holdUntil,
---          isHurried, isSemaphore, liveEntry, mayClaim, notify, placeOf, remove, reserve
+-- Gives    advance, budget, callerId, callerOwner, cutOff, dropClaim, dueIn, enqueue, expire, hasClaim, hasRoom,
+--          holdUntil, isHurried, isSemaphore, liveEntry, mayClaim, notify, placeOf, remove, reserve
 
 -- Entries that one call may expire or admit. What is left waits for the next call, so Redis stays responsive.
 local budget = 100
@@ -28,11 +28,21 @@ local callerId, callerOwner
 -- True if the current operation will not wait to see whether an overdue waiter comes back.
 local isHurried
 
+local function noticeTo(entry, news)
+  return { coordinator = coordinatorOf(entry), message = addressOf(entry) .. ' ' .. news }
+end
+
 -- Redis writes first to the client that it was last given something for, so what can wait is published first.
 local function notify(entry, news, canWait)
   if entry.id == callerId then return end
-  entry.notice = { coordinator = coordinatorOf(entry), message = addressOf(entry) .. ' ' .. news }
+  entry.notice = noticeTo(entry, news)
   table.insert(notices, canWait and 1 or #notices + 1, entry.notice)
+end
+
+-- Several requests may act for one lease, and its notices go to the last that asked. One that is cut off must poll.
+local function cutOff(entry, via)
+  if entry.state == 'held' or entry.terms.via == via then return end
+  table.insert(notices, noticeTo(entry, 'next ' .. POLL_MS))
 end
 
 local function isSemaphore(kind)
