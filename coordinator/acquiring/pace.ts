@@ -9,8 +9,8 @@ const OFFER_TO_BLOCKED_MS = 25
 export const BLOCKED_MS = 300
 const LATELY_MS = 5000
 /**
- * A claim stands for this long, and for a round trip. A process that dies in that time may be granted the lock, as
- * it may with any request on its way.
+ * A claim stands for this long, or for one block of a blocked process, and for a round trip. A process that dies in
+ * that time may be granted the lock, as it may with any request whose answer it has yet to read.
  */
 const CLAIM_MS = 10
 
@@ -32,17 +32,19 @@ export class Pace {
   /** As in lua/presence.lua. */
   describe(hearsNotices: boolean, now: number): string {
     const roundTripMs = Math.round(this.roundTripMs)
-    const answerMs = this.#hasBlocked(now) ? OFFER_TO_BLOCKED_MS : OFFER_MS
-    return `${(hearsNotices ? answerMs : OFFER_WITHOUT_NOTICES_MS) + 2 * roundTripMs} ${CLAIM_MS + roundTripMs}`
+    const blockedMs = this.#blockedMs(now)
+    const offerMs = hearsNotices ? (blockedMs ? OFFER_TO_BLOCKED_MS : OFFER_MS) : OFFER_WITHOUT_NOTICES_MS
+    return `${offerMs + 2 * roundTripMs} ${(Math.min(blockedMs, LATELY_MS) || CLAIM_MS) + roundTripMs}`
   }
 
   /** Whether a claim is likely to be granted and used, and saves a tenth of the time. `heldMs` has a round trip in it. */
   isWorthClaiming(heldMs: number, now: number): boolean {
     const { roundTripMs } = this
-    return heldMs - roundTripMs <= Math.min(CLAIM_MS, 3 + 10 * roundTripMs) && !this.#hasBlocked(now)
+    return heldMs - roundTripMs <= Math.min(CLAIM_MS, 3 + 10 * roundTripMs) && !this.#blockedMs(now)
   }
 
-  #hasBlocked(now: number): boolean {
-    return this.#alarms.pauseSince(now - LATELY_MS, now) >= BLOCKED_MS
+  #blockedMs(now: number): number {
+    const pausedMs = this.#alarms.pauseSince(now - LATELY_MS, now)
+    return pausedMs >= BLOCKED_MS ? pausedMs : 0
   }
 }

@@ -1,8 +1,16 @@
+import { setImmediate } from '../../protocol/time.ts'
 import { LeaseLostError, type Obstacle, QueueFullError, UnavailableError } from '../errors.ts'
 import type { Entry } from '../lease/entries.ts'
 import { Hold, type HoldHost, validUntil } from '../lease/hold.ts'
 import { kindMismatch, type Plan } from '../options.ts'
-import { type AcquireReply, askAgain, type Notice, type Queued, type Request } from '../script/codec.ts'
+import {
+  type AcquireReply,
+  askAgain,
+  type Notice,
+  type Queued,
+  type Request,
+  type Wish,
+} from '../script/codec.ts'
 import { backoffMs, type EngineFailure } from '../script/engine.ts'
 import { ANSWER_MS, type Caller, type Partition } from '../script/partitions.ts'
 import type { Alarm } from '../timers/alarms.ts'
@@ -22,8 +30,9 @@ const LATE_SHARE = 1 / 4
 const FIRST_ROUND_TRIPS = 8
 /** A claimed lease counts from its claim, which may be a poll old. */
 const MIN_CLAIMED_TTL_MS = 2000
-/** A process that keeps blocking misses its offers. Once it has waited for this long, it asks for longer ones. */
+/** A process that keeps blocking misses its offers. Once it has waited for this long, it has the lock wait for it. */
 const STARVING_MS = 5000
+const NO_PAUSES: readonly number[] = [0, 0]
 const HANDLE_IS_SPENT = 'its handle has expired, or was resumed already'
 
 /** The lock was not to be had in time. */
@@ -86,7 +95,7 @@ export class Waiter implements Alarm, Caller<AcquireReply>, InLine {
   #queued: Queued | undefined
   #sentAt = 0
   #holderChangedAt = 0
-  #blockedMs = 0
+  #pausesMs = NO_PAUSES
   #failure: EngineFailure | undefined
   #failures = 0
   /** The latest notice that has overtaken the reply that is on its way. */
@@ -132,7 +141,7 @@ export class Waiter implements Alarm, Caller<AcquireReply>, InLine {
     return this.#answerBy + FIRST_ROUND_TRIPS * this.#host.pace.roundTripMs
   }
 
-  #ask(now: number, claims = false): void {
+  #ask(now: number, isNext = false): void {
     const { resource, partition } = this.#entry
     const { fallback } = this.#applicant
     if (fallback && fallback.partitionOf(resource) !== partition) {
@@ -141,7 +150,7 @@ export class Waiter implements Alarm, Caller<AcquireReply>, InLine {
     }
     const queued = this.#queued
     const request = queued
-      ? askAgain(this.#request, queued, claims ? 'claim' : this.#slowMs(now), this.before?.leaseId)
+      ? askAgain(this.#request, queued, this.#wish(isNext, now), this.before?.leaseId)
       : this.#request
     this.#state = 'asking'
     this.#early = undefined
@@ -155,12 +164,22 @@ export class Waiter implements Alarm, Caller<AcquireReply>, InLine {
     return !this.#entry.via && this.#applicant.plan.ttlMs >= MIN_CLAIMED_TTL_MS
   }
 
-  /** If this process has blocked before each of two requests in a row: how long the next offer should stand. */
+  #wish(isNext: boolean, now: number): Wish {
+    const slowMs = this.#slowMs(now)
+    return { claims: this.#mayClaim && (isNext || slowMs !== undefined), slowMs }
+  }
+
+  /** If this process has blocked anew before each of two requests: how soon it expects to be heard again. */
   #slowMs(now: number): number | undefined {
     const { plan, startedAt } = this.#applicant
-    const earlierMs = this.#blockedMs
-    this.#blockedMs = this.#host.alarms.pauseSince(now - POLL_MS, now)
-    const blockMs = Math.min(earlierMs, this.#blockedMs, plan.ttlMs)
+    const silentMs = Math.round(now - this.#sentAt)
+    if (silentMs >= BLOCKED_MS) {
+      this.#pausesMs = [
+        this.#pausesMs[1],
+        Math.min(silentMs, this.#host.alarms.pauseSince(now - POLL_MS, now)),
+      ]
+    }
+    const blockMs = Math.min(...this.#pausesMs, plan.ttlMs)
     const hasWaited = now - startedAt >= Math.min(STARVING_MS, plan.waitMs / 2)
     return hasWaited && blockMs >= BLOCKED_MS ? blockMs + BLOCKED_MS : undefined
   }
@@ -286,7 +305,9 @@ export class Waiter implements Alarm, Caller<AcquireReply>, InLine {
       // The lease counts from when the claim left, which has been answered, and so has waited for replicas.
       this.#onGrant(notice, this.#sentAt, now)
     } else if (notice.type !== 'next') {
-      this.#ask(now)
+      // Asking withdraws a claim. This notice may be old, with the claim's grant right behind it.
+      if (this.#queued?.claim) setImmediate(() => this.#state === 'sleeping' && this.#ask(readClock()))
+      else this.#ask(now)
     } else if (
       !this.#queued?.claim &&
       this.#mayClaim &&

@@ -148,17 +148,21 @@ export function acquire(terms: Terms, maxWaiters: number, via = NONE): Request<A
   return latest.request
 }
 
-/** A standing claim, or the ms for which a slow waiter's offer is to stand. */
-export type Wish = 'claim' | number
+/** A standing claim, and failing that, an offer that stands for `slowMs`. */
+export interface Wish {
+  claims: boolean
+  slowMs: number | undefined
+}
 
 /** An acquire from a waiter that was queued before. `ownAhead` is the nearest of this coordinator's waiters ahead. */
 export function askAgain(
   first: Request<AcquireReply>,
   { since, ahead }: Queued,
-  wish: Wish | undefined,
+  { claims, slowMs }: Wish,
   ownAhead = NONE,
 ): Request<AcquireReply> {
-  return { ...first, text: `wait ${wish ?? NONE} ${since} ${ahead} ${ownAhead} ${first.text}` }
+  const wish = `${claims ? 'claim' : NONE} ${slowMs ?? NONE}`
+  return { ...first, text: `wait ${wish} ${since} ${ahead} ${ownAhead} ${first.text}` }
 }
 
 /** Replies the coordinator's epoch. */

@@ -6,6 +6,7 @@ import { batch, embedded } from '../../coordinator/script/lua/scripts.generated.
 
 const lua = await new LuaFactory().createEngine()
 const TERMS = { mode: 'exclusive', weight: 1, ttlMs: 30_000, maxHoldMs: Infinity, owner: 'o' }
+const CLAIM = { claims: true }
 
 /** A holder, a waiter that makes its wish and then dies, and one that asks every 100 ms. */
 function scene(wish, { holder = {}, via } = {}) {
@@ -33,8 +34,8 @@ function scene(wish, { holder = {}, via } = {}) {
 }
 
 test('a claim that has just been made is granted, and so is one behind a release that may have run before', () => {
-  expect(scene('claim')(10, codec.RELEASE)).toBe(30_010)
-  expect(scene('claim')(500, codec.RELEASE_AGAIN)).toBe(30_000)
+  expect(scene(CLAIM)(10, codec.RELEASE)).toBe(30_010)
+  expect(scene(CLAIM)(500, codec.RELEASE_AGAIN)).toBe(30_000)
 })
 
 test.for([
@@ -47,11 +48,11 @@ test.for([
 ])(
   'a dead waiter with a claim costs no more than an offer if the holder %s',
   ([, options, ms, request, waitedMs]) => {
-    expect(scene('claim', options)(ms, request)).toBe(waitedMs)
+    expect(scene(CLAIM, options)(ms, request)).toBe(waitedMs)
   },
 )
 
-test('a slow waiter that dies delays the others for 2 s, or for as long as it said that it blocks', () => {
-  expect(scene(1500)(100, codec.RELEASE)).toBe(2000)
-  expect(scene(2800)(100, codec.RELEASE)).toBe(2800)
+test('a slow waiter that dies with no claim delays the others for 2 s, or for as long as it said that it blocks', () => {
+  expect(scene({ slowMs: 1500 })(100, codec.RELEASE)).toBe(2000)
+  expect(scene({ slowMs: 2800 })(100, codec.RELEASE)).toBe(2800)
 })

@@ -114,13 +114,18 @@ describe.concurrent('a waiter that misses its offer', () => {
     expect(deadline - now).toBeLessThanOrEqual(101 + 2 * roundTripMs)
   })
 
-  test.for([1200, 2500])(
-    'is served although its process blocks %i ms at a time',
-    async (ms, { open, spawn }) => {
-      const locks = open({ waitMs: Infinity })
+  test.for([
+    [1200, {}],
+    [2500, {}],
+    [2500, { permits: 1 }],
+  ])(
+    'is served although its process blocks %i ms at a time, with %o',
+    async ([ms, kind], { open, spawn }) => {
+      const locks = open({ waitMs: Infinity, ...kind })
       const first = await locks.acquire('r')
       const child = spawn(`await locks.inspect('r'); ${blocking(ms)}; await locks.withLock('r', () => {})`, {
         waitMs: 50_000,
+        ...kind,
       })
       await queued(locks, 'r', 1)
       let [isServed, turns] = [false, 0]

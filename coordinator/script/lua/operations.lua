@@ -81,17 +81,17 @@ function verbs.acquire(lock, id, words, earlier)
   if earlier and earlier.claims and mayClaim(lock, entry) then
     edit(lock, id).token, entry.deadline = CLAIMED, now + asked.ttlMs
   elseif earlier and earlier.slowMs then
-    edit(lock, id).token, entry.deadline = SLOW, now + math.max(WAITER_MS, earlier.slowMs + 0)
+    edit(lock, id).token, entry.deadline = SLOW, now + math.max(WAITER_MS, earlier.slowMs)
   end
   return budget <= 0 and 'again' or describeWait(lock, entry)
 end
 
--- wait <how> <since> <lease id> <lease id> acquire …: the same from a waiter that has been queued before. If it has
--- been dropped since, it gets its place back; the two ids were ahead of it. <how> is "-", or "claim" to leave a
--- standing claim if it may, or the ms within which a slow waiter expects to be heard again.
+-- wait <claim> <slow ms> <since> <lease id> <lease id> acquire …: the same from a waiter that has been queued before.
+-- If it has been dropped since, it gets its place back; the two ids were ahead of it. With "claim" it leaves a
+-- standing claim if it may. Failing that, with <slow ms> an offer waits for it that long. Either may be "-".
 function verbs.wait(lock, id, words)
-  local how, since, hint, otherHint, request = match(words, '^(%S+) (%d+) (%S+) (%S+) acquire (.*)')
-  local earlier = { since = since, hint = hint, otherHint = otherHint, claims = how == 'claim', slowMs = tonumber(how) }
+  local claim, slowMs, since, hint, otherHint, request = match(words, '^(%S+) (%S+) (%d+) (%S+) (%S+) acquire (.*)')
+  local earlier = { claims = claim ~= NONE, slowMs = tonumber(slowMs), since = since, hint = hint, otherHint = otherHint }
   return verbs.acquire(lock, id, request, earlier)
 end
 

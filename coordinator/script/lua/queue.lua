@@ -7,7 +7,7 @@
 -- By a standing claim, which saves a round trip. The first waiter asks ahead of time, its TTL starts at once, and
 -- the release grants it the lock. Nobody passes a claim that may have been granted until its waiter withdraws it or
 -- that TTL ends. So a replica that has the claim keeps the others out, even if it misses the grant. A release that
--- comes more than a few ms after the claim makes an offer instead, because the waiter may have died since.
+-- comes after the claim's time, which is a few ms unless the waiter is slow, makes an offer instead: it may have died.
 --
 -- A notice is "<address> <news>", and the news is one of
 --   ready                     ask again now
