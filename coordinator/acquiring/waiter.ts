@@ -227,7 +227,8 @@ export class Waiter implements Alarm, Caller<AcquireReply>, InLine {
 
     const dueMs = reply.pollMs === POLL_MS ? this.pollMs : reply.pollMs + this.#host.pace.roundTripMs
     if (this.before && reply.pollMs < POLL_MS) this.#line.first.askBy(now + dueMs, now)
-    if (partition.group.engine.deliversNotices) this.#sleepUntil(this.before ? Infinity : now + dueMs, now)
+    const pollMs = this.before && !reply.claim ? Infinity : dueMs
+    if (partition.group.engine.deliversNotices) this.#sleepUntil(now + pollMs, now)
     else this.#sleepUntil(now + this.#pollMsWithoutNotices(reply, now), now)
     this.#applicant.onBlocked(resource)
     if (this.#early) this.onNotice(this.#early)
