@@ -7,7 +7,8 @@ vi.setConfig({ testTimeout: 240_000 })
 const play = (system) => playPayments({ system, seed: 1, payments: 2000 })
 
 // The first frees a dead instance's keys by its missing sign of life. The second also overtakes a frozen one.
-test.concurrent.each(['fencepost', 'fencepost-expiring'])('%s makes each payment once', async (system) => {
+// They run one after the other: a client waits 1 s for an answer, which two rounds that share a core cannot give.
+test.each(['fencepost', 'fencepost-expiring'])('%s makes each payment once', async (system) => {
   const { problems, begun, retries } = await play(system)
   expect(problems).toEqual([])
   expect(begun).toBeGreaterThanOrEqual(2000)
