@@ -8,6 +8,7 @@ import {
   askAgain,
   type Notice,
   type Queued,
+  RELEASE_AGAIN,
   type Request,
   type Wish,
 } from '../script/codec.ts'
@@ -347,7 +348,8 @@ export class Waiter implements Alarm, Caller<AcquireReply>, InLine {
     if (this.#queued) this.#host.heartbeatOf(this.#entry.partition).leave(this, now)
     this.#queued = undefined
     entries.delete(this.#entry)
-    if (isAsking || this.#mayBeStored) entries.release(this.#entry, now + this.#applicant.plan.ttlMs, now)
+    if (isAsking || this.#mayBeStored)
+      entries.release(this.#entry, RELEASE_AGAIN, now + this.#applicant.plan.ttlMs, now)
     this.#mayBeStored = false
   }
 }

@@ -6,6 +6,7 @@ import {
   type Notice,
   RELEASE,
   RELEASE_AGAIN,
+  type Request,
   release,
   type Target,
   targetOf,
@@ -79,14 +80,18 @@ export class Entries {
 
   /**
    * Removes the entry from Redis, and keeps trying until it would have expired anyway. Never rejects. If Redis, asked
-   * once and in time, did not have it, the owner hears of that first. Only a hold gives `keepMs`, and comes here once.
+   * once and in time, did not have it, the owner hears of that first. `plain` is the request for an ordinary entry.
    */
-  release(entry: Entry, expiresAt: number, startedAt: number, keepMs?: number): Promise<void> {
+  release(
+    entry: Entry,
+    plain: Request<boolean>,
+    expiresAt: number,
+    startedAt: number,
+    keepMs = 0,
+  ): Promise<void> {
     const { partition, via, handBackAs } = entry
-    let [first, again] = [keepMs === undefined ? RELEASE_AGAIN : RELEASE, RELEASE_AGAIN]
-    if (handBackAs) first = again = handBack(handBackAs)
-    else if (keepMs && keepMs > 0) first = again = keep(keepMs)
-    else if (via) first = again = release(via)
+    const request = handBackAs ? handBack(handBackAs) : keepMs > 0 ? keep(keepMs) : via ? release(via) : plain
+    const again = request === RELEASE ? RELEASE_AGAIN : request
     return new Promise((resolve) => {
       let failures = 0
       const settle = (): void => {
@@ -111,7 +116,7 @@ export class Entries {
         },
       }
       this.#alarms.set(call, startedAt + PATIENCE_MS, startedAt)
-      partition.send(entry, first, call)
+      partition.send(entry, request, call)
     })
   }
 

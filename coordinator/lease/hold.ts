@@ -213,7 +213,13 @@ export class Hold implements Alarm, Caller<codec.RenewReply> {
     if (this.#state === 'ended') return Promise.resolve()
     const { successor } = this.entry
     this.end()
-    const released = this.#host.entries.release(this.entry, this.#validUntil, now, this.keepUntil - now)
+    const released = this.#host.entries.release(
+      this.entry,
+      codec.RELEASE,
+      this.#validUntil,
+      now,
+      this.keepUntil - now,
+    )
     successor?.owner?.onNotice({ type: 'ready' })
     return released
   }
